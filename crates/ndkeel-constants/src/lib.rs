@@ -1,0 +1,1 @@
+//! A bounded, concurrent cache of constants in device memory.

@@ -1,0 +1,1 @@
+//! Read and write .npy, .npz and .safetensors files as ndkeel tensors.

@@ -1,0 +1,1 @@
+//! Device memory for tensors: blocks, contexts, a caching pool, workspaces and limits.

@@ -1,0 +1,1 @@
+//! The ndkeel op catalogue: names, numbers, shape rules and formulas.

@@ -1,0 +1,1 @@
+//! Backend and helper traits, the helper registry and the executor of ndkeel.

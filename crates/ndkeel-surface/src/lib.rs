@@ -1,0 +1,1 @@
+//! Many tensor ops packed into one argument surface, checked and planned.

@@ -1,0 +1,1 @@
+//! The GPU backend of ndkeel: WGSL kernels on wgpu.

@@ -1,0 +1,1 @@
+//! Development commands for the ndkeel workspace.
