@@ -1,0 +1,27 @@
+//! `cargo xtask ci`: every check that a change must pass, the quickest first.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use crate::{lint, test, tidy};
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// What must be present: a test that needs one of these fails without it
+    #[arg(long, value_name = "LIST", default_value = "gpu,blas,onednn")]
+    require: String,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    timed("tidy", tidy::run)?;
+    timed("lint", lint::run)?;
+    timed("test", || test::run(&test::Options::requiring(&options.require)))
+}
+
+fn timed(name: &str, step: impl FnOnce() -> Result<()>) -> Result<()> {
+    let start = Instant::now();
+    step()?;
+    eprintln!("{name} passed in {} s", start.elapsed().as_secs());
+    Ok(())
+}
