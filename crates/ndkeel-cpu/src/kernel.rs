@@ -1,0 +1,141 @@
+//! The contract between an op and the scheduler.
+//!
+//! A job is lowered once into a [`Kernel`]: raw pointers, loop bounds and inner loops already
+//! chosen. A kernel knows nothing of threads. It says what it costs and how many independent parts
+//! it has, and the scheduler hands out ranges of them. Its results may not depend on how the parts
+//! are grouped, which is why every thread count gives the same bits.
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use ndkeel_core::Result;
+
+use crate::scratch::Scratch;
+
+/// One lowered job.
+///
+/// A replay may lower a job again and must not allocate, so kernels keep their data inline.
+pub(crate) trait Kernel: Send + Sync {
+    /// The memory that it needs, and its number of phases.
+    fn needs(&self) -> Needs {
+        Needs::default()
+    }
+
+    /// The size of a phase. All parts of one phase end before any of the next begins.
+    fn phase(&self, phase: usize) -> Phase;
+
+    /// Runs some consecutive parts of a phase. The range is never empty.
+    ///
+    /// # Safety
+    ///
+    /// The job's blocks are still borrowed and have not moved, earlier phases are complete, and no
+    /// one else runs these parts. `scratch` has the room that [`needs`](Self::needs) asked for.
+    unsafe fn run(&self, phase: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()>;
+}
+
+/// What a kernel asks of the scheduler.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Needs {
+    /// How many phases run one after another.
+    pub(crate) phases: usize,
+    /// Bytes private to each call of [`Kernel::run`]: a sum of [`Scratch::room`].
+    pub(crate) scratch: usize,
+    /// Bytes that all parts see and that last from the first phase to the last.
+    pub(crate) shared: usize,
+}
+
+impl Default for Needs {
+    fn default() -> Self {
+        Self { phases: 1, scratch: 0, shared: 0 }
+    }
+}
+
+/// A set of independent parts of about equal cost.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Phase {
+    /// How many there are. Zero is allowed.
+    pub(crate) parts: usize,
+    /// The nanoseconds that one thread takes for all of them, within a factor of two or so.
+    pub(crate) cost: f32,
+}
+
+/// A pointer into a job's operand, which a kernel may keep and share between threads.
+#[derive(Debug)]
+#[repr(transparent)]
+pub(crate) struct Ptr<T = u8>(pub(crate) *mut T);
+
+impl<T> Clone for Ptr<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Ptr<T> {}
+
+// SAFETY: it is only an address. Every use is unsafe, under the contract of `Kernel::run`.
+unsafe impl<T> Send for Ptr<T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T> Sync for Ptr<T> {}
+
+impl<T> Ptr<T> {
+    /// The address `count` elements on.
+    #[inline(always)]
+    pub(crate) fn at(self, count: isize) -> *mut T {
+        self.0.wrapping_offset(count)
+    }
+
+    #[inline(always)]
+    pub(crate) fn cast<U>(self) -> Ptr<U> {
+        Ptr(self.0.cast())
+    }
+}
+
+/// Holds one kernel of any type, like a box whose memory serves the next kernel too.
+#[derive(Default)]
+pub(crate) struct Slot {
+    kernel: Option<NonNull<dyn Kernel>>,
+    memory: Vec<MaybeUninit<u64>>,
+}
+
+// SAFETY: `kernel` points into `memory`, which the slot owns, at a value that is `Send` and `Sync`.
+unsafe impl Send for Slot {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Slot {}
+
+impl Slot {
+    /// Replaces the kernel.
+    #[inline]
+    pub(crate) fn put<K: Kernel + 'static>(&mut self, kernel: K) {
+        const { assert!(align_of::<K>() <= align_of::<u64>()) };
+        self.clear();
+        self.memory.reserve_exact(size_of::<K>().div_ceil(size_of::<u64>()));
+        let place = self.memory.as_mut_ptr().cast::<K>();
+        // SAFETY: the memory is aligned and large enough, and its last tenant has been dropped.
+        unsafe { place.write(kernel) };
+        self.kernel = NonNull::new(place as *mut dyn Kernel);
+    }
+
+    /// The kernel, or `None` if the job has nothing to do.
+    #[inline]
+    pub(crate) fn get(&self) -> Option<&dyn Kernel> {
+        // SAFETY: `put` wrote it, and only `clear` drops it.
+        self.kernel.map(|kernel| unsafe { kernel.as_ref() })
+    }
+
+    /// Drops the kernel and keeps the memory.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        if let Some(kernel) = self.kernel.take() {
+            // SAFETY: `put` wrote it, and `take` makes this the only drop.
+            unsafe { kernel.drop_in_place() };
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

@@ -1,0 +1,37 @@
+//! The error function and its complement.
+
+use super::bias;
+use super::coefficients::{ERF, ERFC};
+use super::exp::{moderate_expm1, near_one, reduce, scale};
+use crate::isa::Simd;
+use crate::real::Real;
+
+#[inline(always)]
+pub(crate) fn erf<S: Simd, T: Real>(x: T) -> T {
+    // One polynomial serves float32 up to 4, where the result is one. float64 needs two.
+    let end = T::either(4.0, 1.0);
+    let a = x.abs().at_most(end);
+    let near = moderate_expm1::<S, T>(ERF.at::<S, T>(a).mad::<S>(-a, -a));
+    let far = if T::SINGLE { near } else { tail::<S, T>(x.abs()) - T::ONE };
+    (if a < end { near } else { far }).copysign(x)
+}
+
+#[inline(always)]
+pub(crate) fn erfc<S: Simd, T: Real>(x: T) -> T {
+    let tail = tail::<S, T>(x.abs());
+    if x < T::ZERO { T::of(2.0) - tail } else { tail }
+}
+
+/// `erfc(a)` for `a ≥ 0`.
+#[inline(always)]
+fn tail<S: Simd, T: Real>(a: T) -> T {
+    // Just past the point where the result rounds to zero.
+    let a = a.at_most(T::either(10.2, 27.4));
+    let two = T::of(2.0);
+    let correction = ERFC.at::<S, T>((a - two) / (a + two));
+    // The exponential magnifies the rounding of a² by a², so that error is put back.
+    let square = a * a;
+    let (r, n) = reduce::<S, T>(-square, bias::<T>() + bias());
+    let bell = near_one::<S, T>(r + a.fused::<S>(-a, square));
+    scale(bell.mad::<S>(correction, bell) / a.mad::<S>(two, T::ONE), n)
+}

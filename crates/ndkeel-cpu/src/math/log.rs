@@ -1,0 +1,47 @@
+//! The natural logarithm.
+
+use std::f64::consts::LN_2;
+
+use super::coefficients::LOG;
+use super::{bias, rounder};
+use crate::isa::Simd;
+use crate::real::Real;
+
+/// Splits a positive normal number into `2ⁿ (1 + f)` with `|f| ≤ 1/3`. Returns `f` and `n`.
+#[inline(always)]
+pub(super) fn reduce<T: Real>(x: T) -> (T, T) {
+    let (one, rounder) = (T::ONE.bits(), rounder::<T>());
+    let biased = (x.bits() + one - T::of(2.0 / 3.0).bits()) >> T::MANTISSA;
+    let fraction = T::from_bits(x.bits() + one - (biased << T::MANTISSA)) - T::ONE;
+    (fraction, T::from_bits(biased | rounder.bits()) - (rounder + bias()))
+}
+
+/// `log(2ⁿ (1 + f))`.
+#[inline(always)]
+fn assemble<S: Simd, T: Real>(f: T, n: T) -> T {
+    n.mad::<S>(T::of(LN_2), LOG.at::<S, T>(f).mad::<S>(f * f, f))
+}
+
+/// Replaces `result` where `x` is not a positive finite number.
+#[inline(always)]
+fn at_the_ends<T: Real>(x: T, result: T) -> T {
+    let result = if x < T::INFINITY { result } else { x };
+    let result = if x < T::ZERO { T::NAN } else { result };
+    if x == T::ZERO { -T::INFINITY } else { result }
+}
+
+#[inline(always)]
+pub(crate) fn log<S: Simd, T: Real>(x: T) -> T {
+    let subnormal = x < T::either(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE);
+    let (f, n) = reduce(if subnormal { x * T::of((1u64 << 60) as f64) } else { x });
+    at_the_ends(x, assemble::<S, T>(f, n - if subnormal { T::of(60.0) } else { T::ZERO }))
+}
+
+#[inline(always)]
+pub(crate) fn log1p<S: Simd, T: Real>(x: T) -> T {
+    let sum = x + T::ONE;
+    let (f, n) = reduce(sum);
+    // The first-order effect of what the addition rounded away.
+    let lost = (x - (sum - T::ONE)) / sum;
+    at_the_ends(sum, (assemble::<S, T>(f, n) + lost).copysign(x))
+}
