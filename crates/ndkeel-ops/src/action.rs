@@ -1,0 +1,245 @@
+//! What a kernel has to do, with the job's arguments decoded and checked. Many ops share an action.
+
+use crate::formula::Formula;
+use crate::random::Distribution;
+
+/// The work of one job. Axes count from the front. Unless a variant says otherwise, all operands
+/// have one dtype, half precision is computed in float32, and indices are int32 or int64, counted
+/// from the end when negative.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Action {
+    /// A formula of inputs that broadcast to the output.
+    Map(Formula),
+    /// Input 1 where the bool input 0 is true, else input 2. All broadcast to the output.
+    Select,
+    /// The input, broadcast to the output and converted to its dtype.
+    Cast,
+    /// Several of the three above in one pass, with one output or more.
+    Chain,
+    /// `start + i · step` in wrapping 64-bit integers, converted to the 1-d output's dtype.
+    Count {
+        /// The first value.
+        start: i64,
+        /// The difference between neighbours.
+        step: i64,
+    },
+    /// `start + i · step` in float64, converted to the 1-d output's dtype.
+    Ramp {
+        /// The first value.
+        start: f64,
+        /// The difference between neighbours.
+        step: f64,
+        /// The last value, exactly.
+        last: f64,
+    },
+    /// Random numbers. There is no input.
+    Random(Distribution),
+    /// A reduction of the input. The output has the other axes, and may keep these with extent one.
+    Reduce {
+        /// Which one.
+        kind: Reduction,
+        /// Bit `k` is set when axis `k` is reduced.
+        axes: u64,
+    },
+    /// A reduction of two inputs, broadcast together, along an axis that the output lacks.
+    PairReduce {
+        /// Which one.
+        kind: PairReduction,
+        /// The axis, in the broadcast shape.
+        axis: usize,
+    },
+    /// Running sums or products. Integers widen to the output's 64 bits.
+    Scan {
+        /// Whether to multiply.
+        product: bool,
+        /// The axis.
+        axis: usize,
+    },
+    /// A stable sort that ranks NaN above everything, of which the output holds the first entries.
+    Sort {
+        /// The axis. The output may be shorter along it than the input.
+        axis: usize,
+        /// Whether the largest come first. Equal entries keep their order either way.
+        descending: bool,
+        /// Whether the output holds int64 positions rather than values.
+        positions: bool,
+    },
+    /// The inputs one after another along an axis of the output.
+    Join {
+        /// The axis.
+        axis: usize,
+        /// Whether the inputs lack that axis, and so fill one place along it each.
+        stack: bool,
+    },
+    /// Input 0 at the indices in input 1, whose axes replace `axis`.
+    Take {
+        /// The axis of input 0.
+        axis: usize,
+    },
+    /// `out[.., j, ..] = x[.., indices[.., j, ..], ..]`. The other axes of both inputs broadcast.
+    TakeAlong {
+        /// The axis.
+        axis: usize,
+    },
+    /// `x[.., indices[.., j, ..], ..] = values[.., j, ..]`, in place. The values broadcast to the
+    /// indices, and the last of repeated indices wins.
+    PutAlong {
+        /// The axis.
+        axis: usize,
+    },
+    /// `x[.., indices[j], ..] += values[.., j, ..]`, in place and in order. The values broadcast.
+    /// Half precision rounds once, after all the additions to an element.
+    IndexAdd {
+        /// The axis.
+        axis: usize,
+    },
+    /// The input, broadcast to the output, where `low <= column - row <= high`; zero elsewhere.
+    /// Both bounds lie between minus the number of rows and the number of columns.
+    Band {
+        /// The lowest diagonal kept.
+        low: i64,
+        /// The highest diagonal kept.
+        high: i64,
+    },
+    /// Input 0 surrounded by the 0-d input 1. Integer array 0 has (before, after) for each axis.
+    Pad,
+    /// NumPy's matmul: leading axes broadcast, and a 1-d input is a row or a column.
+    Matmul,
+    /// `x @ weight.T + bias`. The bias is optional and 1-d. With a float32 `x`, the weight may
+    /// have half precision.
+    Linear,
+    /// Softmax, or its logarithm.
+    Softmax {
+        /// The axis.
+        axis: usize,
+        /// Whether to give the logarithm.
+        log: bool,
+    },
+    /// Normalises the last axis. The inputs are `x`, and a 1-d weight and bias.
+    LayerNorm {
+        /// Added to the variance.
+        eps: f64,
+    },
+    /// Divides the last axis by its root mean square. The inputs are `x` and a 1-d weight.
+    RmsNorm {
+        /// Added to the mean square.
+        eps: f64,
+    },
+    /// Normalises axis 1. The inputs are `x`, and a 1-d weight, bias, mean and variance.
+    BatchNorm {
+        /// Added to the variance.
+        eps: f64,
+    },
+    /// The inputs are query, key and value, whose leading axes broadcast, and an optional bool mask
+    /// that broadcasts to the scores. A query that may attend to nothing gives zeros.
+    Attention {
+        /// Whether query `i` of `m` sees only the first `n - m + i + 1` of `n` keys.
+        causal: bool,
+        /// The factor on the scores.
+        scale: f64,
+    },
+    /// Turns each pair `(a, b)` of the last axis into `(a·cos − b·sin, b·cos + a·sin)`. The inputs
+    /// are `x`, and cosines and sines that broadcast to its shape with the last axis halved.
+    Rope {
+        /// Whether pair `j` is `(2j, 2j + 1)` rather than `(j, j + width / 2)`.
+        interleaved: bool,
+    },
+    /// The inputs are `x` as `[n, c, h, w]`, a weight as `[out, c / groups, kh, kw]` and an
+    /// optional 1-d bias. With a float32 `x`, the weight may have half precision.
+    Conv2d {
+        /// Where the filter reads.
+        window: Window,
+        /// The number of groups of channels.
+        groups: usize,
+    },
+    /// The maximum of each window of `[n, c, h, w]`. Padding is minus infinity.
+    MaxPool2d(Window),
+    /// The mean of each window of `[n, c, h, w]`. Padding is zero, and counts.
+    AvgPool2d(Window),
+    /// A user's op, which only its helpers can run.
+    Custom,
+}
+
+/// The reductions of one operand. The output's dtype says what an integer widens to.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Reduction {
+    /// The sum.
+    Sum,
+    /// The product.
+    Prod,
+    /// The mean.
+    Mean,
+    /// The largest, or NaN if there is one.
+    Max,
+    /// The smallest, or NaN if there is one.
+    Min,
+    /// The squared deviations over `max(count - correction, 0)`, given the correction.
+    Var(f64),
+    /// The square root of [`Var`](Self::Var).
+    Std(f64),
+    /// The logarithm of the sum of exponentials.
+    LogSumExp,
+    /// The norm of this order: finite and not zero, or infinity.
+    Norm(f64),
+    /// Whether none is zero.
+    All,
+    /// Whether any is not zero.
+    Any,
+    /// How many are not zero.
+    CountNonzero,
+    /// The row-major position, among the reduced axes, of the first NaN or else the first maximum.
+    ArgMax,
+    /// The same for the minimum.
+    ArgMin,
+}
+
+/// The reductions of two operands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PairReduction {
+    /// `Σ a·b`.
+    Dot,
+    /// `√Σ (a − b)²`.
+    Euclidean,
+    /// `Σ |a − b|`.
+    Manhattan,
+    /// The share of places that differ.
+    Hamming,
+    /// `Σ a·b / √(Σ a² · Σ b²)`, or zero when that divisor is.
+    Cosine,
+    /// `1 − Σ min(a, b) / Σ max(a, b)`, or zero when that divisor is.
+    Jaccard,
+}
+
+/// A sliding window over an image. Each setting is (down, across).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub(crate) kernel: [u32; 2],
+    pub(crate) stride: [u32; 2],
+    pub(crate) padding: [u32; 2],
+    pub(crate) dilation: [u32; 2],
+}
+
+impl Window {
+    /// The number of taps.
+    pub fn kernel(self) -> [usize; 2] {
+        self.kernel.map(|n| n as usize)
+    }
+
+    /// The distance between windows.
+    pub fn stride(self) -> [usize; 2] {
+        self.stride.map(|n| n as usize)
+    }
+
+    /// The margin on each side of the image.
+    pub fn padding(self) -> [usize; 2] {
+        self.padding.map(|n| n as usize)
+    }
+
+    /// The distance between taps.
+    pub fn dilation(self) -> [usize; 2] {
+        self.dilation.map(|n| n as usize)
+    }
+}

@@ -1,0 +1,292 @@
+//! The table of elementwise ops. A row and its formula are all that a new one needs: the [`Op`]
+//! constant, the call by name, the kernels, the tensor method and the reference come from them.
+
+use ndkeel_core::DTypeSet;
+
+use super::{Body, Float, Int, Visitor, float, int, number};
+use crate::catalogue::Entry;
+use crate::{Family, Kind, Literal, Op, Param, rules};
+
+/// Hands the table to another macro. It serves the facade's methods and is not a stable interface.
+#[doc(hidden)]
+#[macro_export]
+#[rustfmt::skip]
+macro_rules! elementwise_table {
+    ($reader:ident) => { $reader! {
+        /// The absolute value.
+        Unary 0 ABS abs(x): NUMBERS { float: V::abs; int: int::abs; }
+        /// `-x`.
+        Unary 1 NEGATIVE negative(x): NUMBERS { float: number::negative; int: number::negative; }
+        /// −1, 0 or 1, or NaN for NaN.
+        Unary 2 SIGN sign(x): NUMBERS { float: number::sign; int: number::sign; }
+        /// `x · x`.
+        Unary 3 SQUARE square(x): NUMBERS { float: number::square; int: number::square; }
+        /// `max(x, 0)`.
+        Unary 4 RELU relu(x): NUMBERS { float: number::relu; int: number::relu; }
+        /// `1 / x`.
+        Unary 5 RECIPROCAL reciprocal(x): FLOATS { float: float::reciprocal; }
+        /// The square root.
+        Unary 6 SQRT sqrt(x): FLOATS { float: V::sqrt; }
+        /// `1 / sqrt(x)`.
+        Unary 7 RSQRT rsqrt(x): FLOATS { float: float::rsqrt; }
+        /// `e` to the power `x`.
+        Unary 8 EXP exp(x): FLOATS { float: V::exp; }
+        /// `exp(x) − 1`, accurate near zero.
+        Unary 9 EXPM1 expm1(x): FLOATS { float: V::expm1; }
+        /// The natural logarithm.
+        Unary 10 LOG log(x): FLOATS { float: V::log; }
+        /// `log(1 + x)`, accurate near zero.
+        Unary 11 LOG1P log1p(x): FLOATS { float: V::log1p; }
+        /// The logarithm to base 2.
+        Unary 12 LOG2 log2(x): FLOATS { float: V::log2; }
+        /// The logarithm to base 10.
+        Unary 13 LOG10 log10(x): FLOATS { float: V::log10; }
+        /// The sine.
+        Unary 14 SIN sin(x): FLOATS { float: V::sin; }
+        /// The cosine.
+        Unary 15 COS cos(x): FLOATS { float: V::cos; }
+        /// The tangent.
+        Unary 16 TAN tan(x): FLOATS { float: V::tan; }
+        /// The inverse sine.
+        Unary 17 ASIN asin(x): FLOATS { float: V::asin; }
+        /// The inverse cosine.
+        Unary 18 ACOS acos(x): FLOATS { float: V::acos; }
+        /// The inverse tangent.
+        Unary 19 ATAN atan(x): FLOATS { float: V::atan; }
+        /// The hyperbolic sine.
+        Unary 20 SINH sinh(x): FLOATS { float: float::sinh; }
+        /// The hyperbolic cosine.
+        Unary 21 COSH cosh(x): FLOATS { float: float::cosh; }
+        /// The hyperbolic tangent.
+        Unary 22 TANH tanh(x): FLOATS { float: V::tanh; }
+        /// The inverse hyperbolic sine.
+        Unary 23 ASINH asinh(x): FLOATS { float: float::asinh; }
+        /// The inverse hyperbolic cosine.
+        Unary 24 ACOSH acosh(x): FLOATS { float: float::acosh; }
+        /// The inverse hyperbolic tangent.
+        Unary 25 ATANH atanh(x): FLOATS { float: float::atanh; }
+        /// The error function.
+        Unary 26 ERF erf(x): FLOATS { float: V::erf; }
+        /// `1 − erf(x)`, accurate for large `x`.
+        Unary 27 ERFC erfc(x): FLOATS { float: V::erfc; }
+        /// Rounds down.
+        Unary 28 FLOOR floor(x): FLOATS { float: V::floor; }
+        /// Rounds up.
+        Unary 29 CEIL ceil(x): FLOATS { float: V::ceil; }
+        /// Rounds to the nearest whole number, and ties to even.
+        Unary 30 ROUND round(x): FLOATS { float: V::rint; }
+        /// Rounds toward zero.
+        Unary 31 TRUNC trunc(x): FLOATS { float: V::trunc; }
+        /// Whether it is NaN.
+        Unary 32 ISNAN isnan(x) -> bool: FLOATS { float: float::isnan; }
+        /// Whether it is infinite.
+        Unary 33 ISINF isinf(x) -> bool: FLOATS { float: float::isinf; }
+        /// Whether it is neither infinite nor NaN.
+        Unary 34 ISFINITE isfinite(x) -> bool: FLOATS { float: float::isfinite; }
+        /// Whether the sign bit is set, as it is for −0.
+        Unary 35 SIGNBIT signbit(x) -> bool: FLOATS { float: float::signbit; }
+        /// Not `x`.
+        Unary 36 LOGICAL_NOT logical_not(x) -> bool: BOOL { int: int::logical_not; }
+        /// Flips every bit.
+        Unary 37 BITWISE_INVERT bitwise_invert(x): INTEGERS { int: int::bitwise_invert; }
+
+        /// `1 / (1 + exp(−x))`.
+        Activation 0 SIGMOID sigmoid(x): FLOATS { float: float::sigmoid; }
+        /// `log(sigmoid(x))`.
+        Activation 1 LOG_SIGMOID log_sigmoid(x): FLOATS { float: float::log_sigmoid; }
+        /// `x · sigmoid(x)`.
+        Activation 2 SILU silu(x): FLOATS { float: float::silu; }
+        /// `log(1 + exp(x))`.
+        Activation 3 SOFTPLUS softplus(x): FLOATS { float: float::softplus; }
+        /// `x / (1 + abs(x))`.
+        Activation 4 SOFTSIGN softsign(x): FLOATS { float: float::softsign; }
+        /// `x · tanh(softplus(x))`.
+        Activation 5 MISH mish(x): FLOATS { float: float::mish; }
+        /// `x` above zero, else `alpha · expm1(x)`.
+        Activation 6 ELU elu(x, alpha = 1.0): FLOATS { float: float::elu; }
+        /// `elu` with the constants that keep a layer's mean and variance.
+        Activation 7 SELU selu(x): FLOATS { float: float::selu; }
+        /// `x` above zero, else `alpha · x`.
+        Activation 8 LEAKY_RELU leaky_relu(x, alpha = 0.01): FLOATS { float: float::leaky_relu; }
+        /// `x` times the standard normal distribution function of `x`.
+        Activation 9 GELU gelu(x): FLOATS { float: float::gelu; }
+        /// The approximation of `gelu` by `tanh` that GPT-2 uses.
+        Activation 10 GELU_TANH gelu_tanh(x): FLOATS { float: float::gelu_tanh; }
+        /// `clip(x / 6 + 0.5, 0, 1)`.
+        Activation 11 HARD_SIGMOID hard_sigmoid(x): FLOATS { float: float::hard_sigmoid; }
+        /// `x · hard_sigmoid(x)`.
+        Activation 12 HARD_SWISH hard_swish(x): FLOATS { float: float::hard_swish; }
+
+        /// The sum.
+        Binary 0 ADD add(x1, x2): NUMBERS { float: number::add; int: number::add; }
+        /// The difference.
+        Binary 1 SUBTRACT subtract(x1, x2): NUMBERS { float: number::subtract; int: number::subtract; }
+        /// The product.
+        Binary 2 MULTIPLY multiply(x1, x2): NUMBERS { float: number::multiply; int: number::multiply; }
+        /// The quotient, rounded down. An integer divided by zero gives 0.
+        Binary 3 FLOOR_DIVIDE floor_divide(x1, x2): NUMBERS { float: float::floor_divide; int: int::floor_divide; }
+        /// The remainder with the divisor's sign, as Python's `%`.
+        Binary 4 REMAINDER remainder(x1, x2): NUMBERS { float: float::remainder; int: int::remainder; }
+        /// The remainder with the dividend's sign, as Rust's `%`.
+        Binary 5 FMOD fmod(x1, x2): NUMBERS { float: V::fmod; int: int::fmod; }
+        /// The greater, or NaN if either is.
+        Binary 6 MAXIMUM maximum(x1, x2): NUMBERS { float: float::maximum; int: int::maximum; }
+        /// The lesser, or NaN if either is.
+        Binary 7 MINIMUM minimum(x1, x2): NUMBERS { float: float::minimum; int: int::minimum; }
+        /// The square of the difference.
+        Binary 8 SQUARED_DIFFERENCE squared_difference(x1, x2): NUMBERS { float: number::squared_difference; int: number::squared_difference; }
+        /// `x1 < x2`.
+        Binary 9 LESS less(x1, x2) -> bool: NUMBERS { float: number::less; int: number::less; }
+        /// `x1 <= x2`.
+        Binary 10 LESS_EQUAL less_equal(x1, x2) -> bool: NUMBERS { float: number::less_equal; int: number::less_equal; }
+        /// `x1 > x2`.
+        Binary 11 GREATER greater(x1, x2) -> bool: NUMBERS { float: number::greater; int: number::greater; }
+        /// `x1 >= x2`.
+        Binary 12 GREATER_EQUAL greater_equal(x1, x2) -> bool: NUMBERS { float: number::greater_equal; int: number::greater_equal; }
+        /// The quotient.
+        Binary 13 DIVIDE divide(x1, x2): FLOATS { float: float::divide; }
+        /// `x1` to the power `x2`.
+        Binary 14 POW pow(x1, x2): FLOATS { float: V::pow; }
+        /// The angle of the point (`x2`, `x1`).
+        Binary 15 ATAN2 atan2(x1, x2): FLOATS { float: V::atan2; }
+        /// `sqrt(x1² + x2²)`, without overflow on the way.
+        Binary 16 HYPOT hypot(x1, x2): FLOATS { float: float::hypot; }
+        /// `x1` with the sign of `x2`.
+        Binary 17 COPYSIGN copysign(x1, x2): FLOATS { float: V::copysign; }
+        /// `log(exp(x1) + exp(x2))`, without overflow on the way.
+        Binary 18 LOGADDEXP logaddexp(x1, x2): FLOATS { float: float::logaddexp; }
+        /// `x1 == x2`.
+        Binary 19 EQUAL equal(x1, x2) -> bool: ANY { float: number::equal; int: number::equal; }
+        /// `x1 != x2`.
+        Binary 20 NOT_EQUAL not_equal(x1, x2) -> bool: ANY { float: number::not_equal; int: number::not_equal; }
+        /// Whether both are true.
+        Binary 21 LOGICAL_AND logical_and(x1, x2) -> bool: BOOL { int: int::logical_and; }
+        /// Whether either is true.
+        Binary 22 LOGICAL_OR logical_or(x1, x2) -> bool: BOOL { int: int::logical_or; }
+        /// Whether exactly one is true.
+        Binary 23 LOGICAL_XOR logical_xor(x1, x2) -> bool: BOOL { int: int::logical_xor; }
+        /// The bits set in both.
+        Binary 24 BITWISE_AND bitwise_and(x1, x2): INTEGERS { int: int::bitwise_and; }
+        /// The bits set in either.
+        Binary 25 BITWISE_OR bitwise_or(x1, x2): INTEGERS { int: int::bitwise_or; }
+        /// The bits set in exactly one.
+        Binary 26 BITWISE_XOR bitwise_xor(x1, x2): INTEGERS { int: int::bitwise_xor; }
+        /// `x1 << x2`. A count outside the width gives 0.
+        Binary 27 BITWISE_LEFT_SHIFT bitwise_left_shift(x1, x2): INTEGERS { int: int::bitwise_left_shift; }
+        /// `x1 >> x2`. A count outside the width leaves only the sign.
+        Binary 28 BITWISE_RIGHT_SHIFT bitwise_right_shift(x1, x2): INTEGERS { int: int::bitwise_right_shift; }
+
+        /// `minimum(maximum(x, min), max)`.
+        Ternary 1 CLIP clip(x, min, max): NUMBERS { float: float::clip; int: int::clip; }
+        /// `y + alpha · x`.
+        Ternary 2 AXPY axpy(alpha, x, y): NUMBERS { float: number::axpy; int: number::axpy; }
+    } };
+}
+
+macro_rules! formulas {
+    ($(
+        #[doc = $doc:literal]
+        $family:ident $number:literal $constant:ident
+        $name:ident $params:tt $(-> $test:ident)?: $dtypes:ident
+        { $(float: $float:path;)? $(int: $int:path;)? }
+    )*) => {
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        enum Row { $($constant),* }
+
+        impl Op {
+            $(#[doc = $doc] pub const $constant: Self = Self::new(Family::$family, $number);)*
+        }
+
+        pub(crate) static ENTRIES: &[Entry] = &[$(Entry {
+            op: Op::$constant,
+            name: stringify!($name),
+            summary: $doc,
+            dtypes: DTypeSet::$dtypes,
+            params: formulas!(@params $params),
+            rule: rules::elementwise::map,
+        }),*];
+
+        impl Formula {
+            /// The formula of `op`, if it has one.
+            #[inline]
+            pub fn of(op: Op) -> Option<Self> {
+                match op {
+                    $(Op::$constant => Some(Self(Row::$constant)),)*
+                    _ => None,
+                }
+            }
+
+            /// Whether the result is bool, whatever the operands are.
+            #[inline]
+            pub const fn is_test(self) -> bool {
+                match self.0 { $(Row::$constant => formulas!(@test $($test)?)),* }
+            }
+
+            /// Shows the visitor the formula for floats, if there is one.
+            pub fn visit_float<V: Float, T: Visitor<V>>(self, visitor: T) -> Option<T::Output> {
+                match self.0 {
+                    $($(Row::$constant => formulas!(@visit visitor Float $constant $float, $params),)?)*
+                    _ => None,
+                }
+            }
+
+            /// Shows the visitor the formula for integers and bool, if there is one.
+            pub fn visit_int<V: Int, T: Visitor<V>>(self, visitor: T) -> Option<T::Output> {
+                match self.0 {
+                    $($(Row::$constant => formulas!(@visit visitor Int $constant $int, $params),)?)*
+                    _ => None,
+                }
+            }
+        }
+    };
+    (@test) => { false };
+    (@test bool) => { true };
+    (@params ($($param:ident $(= $default:literal)?),*)) => {
+        &[$(Param::new(stringify!($param), Kind::Operand)$(.or(Literal::Real($default)))?),*]
+    };
+    (@visit $visitor:ident $bound:ident $row:ident $body:path, ($($param:ident $(= $default:literal)?),*)) => {{
+        struct Of;
+        impl<V: $bound> Body<V> for Of {
+            const ARITY: usize = [$(stringify!($param)),*].len();
+            const TEST: bool = Formula(Row::$row).is_test();
+
+            #[inline(always)]
+            fn eval([$($param,)* ..]: [V; 3]) -> V {
+                $body($($param),*)
+            }
+        }
+        Some($visitor.visit::<Of>())
+    }};
+}
+
+elementwise_table!(formulas);
+
+/// The formula of an elementwise op, as a run-time value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Formula(Row);
+
+impl Formula {
+    /// Its op.
+    #[inline]
+    pub fn op(self) -> Op {
+        self.entry().op
+    }
+
+    /// How many operands it reads.
+    #[inline]
+    pub fn arity(self) -> usize {
+        self.entry().params.len()
+    }
+
+    /// A small number that no other formula has, for tables. It may change between releases.
+    #[inline]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    #[inline]
+    pub(crate) fn entry(self) -> &'static Entry {
+        &ENTRIES[self.index()]
+    }
+}

@@ -1,0 +1,35 @@
+//! The view ops, which give a layout and no job.
+
+use ndkeel_core::{Layout, Result, ensure, error};
+
+use super::{Resolved, Type};
+use crate::{Args, Op};
+
+pub(crate) fn no_job(_: Op, _: &[Type<'_>], _: Args<'_>) -> Result<Resolved> {
+    Err(error!(Argument, "a view is a layout of an operand, not a job"))
+}
+
+impl Op {
+    /// The layout that this view op makes of `layout`, or `None` for a reshape that needs a copy.
+    pub fn view(self, layout: &Layout, args: Args<'_>) -> Result<Option<Layout>> {
+        let axes = args.int_arrays().iter().next();
+        let bound = |n| args.int_array(n).map(|bound| bound.first().copied());
+        let view = match self {
+            Self::RESHAPE => return layout.reshape(args.int_array(0)?),
+            Self::PERMUTE_DIMS => layout.permute(args.int_array(0)?),
+            Self::MATRIX_TRANSPOSE => {
+                let rank = layout.shape().len() as i64;
+                ensure!(rank >= 2, Shape, "needs two axes or more");
+                layout.permute(&(0..rank - 2).chain([-1, -2]).collect::<Vec<_>>())
+            }
+            Self::FLIP => layout.flip(axes),
+            Self::BROADCAST_TO => layout.broadcast_to(args.shape(0)?),
+            Self::EXPAND_DIMS => layout.expand_dims(args.index(0)?),
+            Self::SQUEEZE => layout.squeeze(axes),
+            Self::SLICE => layout.slice(args.index(0)?, bound(0)?, bound(1)?, args.index(1)?),
+            Self::NARROW => layout.narrow(args.index(0)?, args.index(1)?, args.index(2)?),
+            _ => Err(error!(Argument, "the op is not a view")),
+        };
+        view.map(Some)
+    }
+}
