@@ -1,0 +1,207 @@
+//! What a cache's handles and holders share: the table, the counters, the budget and the arena.
+//!
+//! No lock here is held while memory is allocated or a block is dropped, since either may call
+//! straight back in, to reclaim memory or to say that a source is gone.
+
+use std::sync::{Arc, PoisonError, atomic::Ordering::Relaxed};
+
+use ndkeel_core::Result;
+use ndkeel_memory::{Arena, Block, Context, Reclaim, Watcher};
+
+use crate::{
+    CacheStats, Holder,
+    hits::Hits,
+    key::{Key, Kind},
+    sync::{AtomicU64, AtomicUsize, Mutex, RwLock},
+    table::{Candidate, Table},
+};
+
+/// An entry costs the host a few hundred bytes however small it is, so their number is bounded too.
+const MAX_ENTRIES: usize = 16_384;
+
+/// Eviction clears this fraction of the budget beyond what it must, to pay for its scan.
+const SLACK: usize = 8;
+
+/// The default budget is this fraction of the context's limit. It is large because packed weights
+/// must fit, or each use would pack them again.
+const DEFAULT_SHARE: usize = 4;
+
+/// The default budget where the context has no limit.
+const DEFAULT_BUDGET: usize = 4 << 30;
+
+/// Constants up to this many bytes share arenas.
+const SMALL: usize = 256;
+
+/// An arena holds this many of the smallest. One constant in use keeps it all, so it is modest.
+const ARENA_SLOTS: usize = 64;
+
+/// Under a limit of fewer arenas than this, an arena's unused part is worth more than it saves.
+const MIN_ARENAS_IN_LIMIT: usize = 64;
+
+pub(crate) struct Store {
+    pub context: Context,
+    pub budget: Mutex<Option<usize>>,
+    /// The sum of the bytes of the holders in the table.
+    pub bytes: AtomicUsize,
+    hasher: ahash::RandomState,
+    table: RwLock<Table>,
+    arena: Mutex<Option<Arena>>,
+    hits: Hits,
+    misses: AtomicU64,
+    evictions: AtomicU64,
+}
+
+impl Store {
+    pub(crate) fn new(context: &Context) -> Arc<Self> {
+        let store = Arc::new(Self {
+            context: context.clone(),
+            budget: Mutex::new(None),
+            bytes: AtomicUsize::new(0),
+            hasher: ahash::RandomState::new(),
+            table: RwLock::default(),
+            arena: Mutex::new(None),
+            hits: Hits::default(),
+            misses: AtomicU64::new(0),
+            evictions: AtomicU64::new(0),
+        });
+        context.add_reclaim(Arc::<Self>::downgrade(&store));
+        store
+    }
+
+    /// What `pick` finds in the key's holder, or else what `make` makes of that holder.
+    #[inline]
+    pub(crate) fn request<T>(
+        self: &Arc<Self>,
+        key: Key<'_>,
+        pick: impl FnOnce(&Holder) -> Option<T>,
+        make: impl FnOnce(Holder) -> Result<T>,
+    ) -> Result<T> {
+        let hash = self.hasher.hash_one(key);
+        let found = self.read().get(hash, key).and_then(pick);
+        match found {
+            Some(found) => {
+                self.hits.count();
+                Ok(found)
+            }
+            None => make(self.miss(hash, key)),
+        }
+    }
+
+    #[cold]
+    fn miss(self: &Arc<Self>, hash: u64, key: Key<'_>) -> Holder {
+        self.misses.fetch_add(1, Relaxed);
+        let bytes = Arc::<[u8]>::from(key.bytes);
+        let mut table = self.write();
+        if let Some(holder) = table.get(hash, key) {
+            return holder.clone();
+        }
+        let values =
+            if let Kind::Values(dtype) = key.kind { Some((dtype, bytes.clone())) } else { None };
+        let holder = Holder::in_cache(self, values);
+        table.insert(hash, key.kind, bytes, holder.clone());
+        let crowded = table.len() > MAX_ENTRIES;
+        drop(table);
+        if crowded {
+            self.evict(&|_, _, entries| entries > MAX_ENTRIES - MAX_ENTRIES / SLACK);
+        }
+        holder
+    }
+
+    /// An unwritten block for a constant.
+    pub(crate) fn block(&self, bytes: usize) -> Result<Block> {
+        let arena_bytes = ARENA_SLOTS * self.context.alignment();
+        if bytes > SMALL || self.context.limit() / MIN_ARENAS_IN_LIMIT < arena_bytes {
+            return self.context.block(bytes);
+        }
+        let cut = self.arena.lock().as_mut().and_then(|arena| arena.block(bytes));
+        let renew = || {
+            // Where there is no room for an arena there may still be room for the constant.
+            let mut arena = Arena::new(&self.context, arena_bytes).ok()?;
+            let block = arena.block(bytes);
+            let _full = self.arena.lock().replace(arena);
+            block
+        };
+        cut.or_else(renew).map_or_else(|| self.context.block(bytes), Ok)
+    }
+
+    pub(crate) fn budget(&self) -> usize {
+        self.budget.lock().unwrap_or_else(|| match self.context.limit() {
+            usize::MAX => DEFAULT_BUDGET,
+            limit => limit / DEFAULT_SHARE,
+        })
+    }
+
+    pub(crate) fn enforce_budget(&self) {
+        let budget = self.budget();
+        if self.bytes.load(Relaxed) > budget {
+            // One constant that can never fit must not push out all those that can.
+            self.evict(&|it, _, _| it.bytes > budget);
+        }
+        if self.bytes.load(Relaxed) > budget {
+            self.evict(&|it, bytes, _| it.bytes > 0 && bytes > budget - budget / SLACK);
+        }
+    }
+
+    pub(crate) fn clear(&self) {
+        self.evict(&|_, _, _| true);
+        self.drop_arena();
+    }
+
+    pub(crate) fn stats(&self) -> CacheStats {
+        CacheStats {
+            entries: self.read().len(),
+            bytes: self.bytes.load(Relaxed),
+            budget: self.budget(),
+            hits: self.hits.total(),
+            misses: self.misses.load(Relaxed),
+            evictions: self.evictions.load(Relaxed),
+        }
+    }
+
+    /// Offers each entry to `goes`, with the bytes and entries that are left, and returns how many
+    /// went. The longest unused come first, and those in use last.
+    fn evict(&self, goes: &dyn Fn(&Candidate, usize, usize) -> bool) -> usize {
+        let mut table = self.write();
+        let before = table.len();
+        let mut candidates = table.candidates();
+        candidates.sort_unstable_by_key(|it| (it.pinned, it.last_used));
+        for candidate in &candidates {
+            if goes(candidate, self.bytes.load(Relaxed), table.len()) {
+                table.remove(candidate);
+            }
+        }
+        let evicted = before - table.len();
+        self.evictions.fetch_add(evicted as u64, Relaxed);
+        drop(table);
+        evicted
+    }
+
+    fn drop_arena(&self) -> bool {
+        let arena = self.arena.lock().take();
+        arena.is_some()
+    }
+
+    // No foreign code runs under the table's lock, so a panic cannot leave it half changed.
+    #[inline]
+    fn read(&self) -> impl std::ops::Deref<Target = Table> {
+        self.table.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> impl std::ops::DerefMut<Target = Table> {
+        self.table.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Reclaim for Store {
+    fn reclaim(&self, wanted: usize) -> bool {
+        let target = self.bytes.load(Relaxed).saturating_sub(wanted);
+        self.evict(&|it, bytes, _| !it.pinned && bytes > target) > 0 || self.drop_arena()
+    }
+}
+
+impl Watcher for Store {
+    fn dropped(&self, id: u64) {
+        let orphans = self.write().remove_derived(id);
+        drop(orphans);
+    }
+}
