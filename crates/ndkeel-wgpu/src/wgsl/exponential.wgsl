@@ -1,0 +1,143 @@
+// Exponentials and logarithms, with C's answers at the ends of the range.
+//
+// WGSL has none for float64, and lets `log` be wrong by 2^-21 where its value is near zero. The
+// series here have constant lengths, so drivers unroll them and fold their coefficients.
+
+const LN_2 = 0.6931471805599453;
+
+const LOG2_E = 1.4426950408889634;
+
+fn exp_float32(x: f32) -> f32 {
+    // The largest results pass through a power of two that may overflow, hence the half step.
+    let big = x > 88.0;
+    let inside = exp(clamp(x - select(0.0, 1.0, big), -104.0, 88.0)) * select(1.0, 2.7182818, big);
+    let value = select(select(inside, 0.0, x < -103.9), infinity_float32(), x > 88.722835);
+    return select(value, x, is_nan_float32(x));
+}
+
+fn exp_float64(x: f64) -> f64 {
+    let inside = min(max(x, -750.0), 710.0);
+    let k = round(inside * LOG2_E);
+    // The first part of ln 2 is short enough for its product to be exact.
+    let rest = fma(k, -1.9082149292705877e-10, fma(k, -0.6931471803691238, inside));
+    let half = i32(k) >> 1u;
+    let scaled = with_exponent_scaled(1.0 + small_expm1_float64(rest), half);
+    return select(scaled * power_of_two_float64(i32(k) - half), x, is_nan_float64(x));
+}
+
+// Scaling through the bits keeps a compiler from multiplying the two powers together first.
+fn with_exponent_scaled(x: f64, by: i32) -> f64 {
+    return with_exponent_float64(x, exponent_float64(x) + by);
+}
+
+// For |x| up to ln 2 / 2.
+fn small_expm1_$F(x: $F) -> $F {
+    var sum = $F(1.0);
+    for (var n = select(7, 13, DOUBLE_$F); n >= 2; n--) {
+        sum = 1.0 + sum * x * (1.0 / $F(n));
+    }
+    return sum * x;
+}
+
+fn expm1_$F(x: $F) -> $F {
+    return select(exp_$F(x) - 1.0, small_expm1_$F(x), below_$F(abs(x), 0.5 * LN_2));
+}
+
+fn tanh_$F(x: $F) -> $F {
+    let shrunk = expm1_$F(-2.0 * abs(x));
+    return copysign_$F(shrunk / (shrunk + 2.0), x);
+}
+
+// 1 + z/3 + z²/5 + ..., the series of both atanh and atan.
+fn odd_series_$F(z: $F, terms: i32) -> $F {
+    var sum = $F(0.0);
+    for (var n = terms - 1; n >= 0; n--) {
+        sum = sum * z + 1.0 / $F(2 * n + 1);
+    }
+    return sum;
+}
+
+// For 1 + x within a factor of √2 of one.
+fn small_log1p_$F(x: $F) -> $F {
+    let twice = x / (1.0 + 0.5 * x);
+    return twice * odd_series_$F(0.25 * twice * twice, select(5, 11, DOUBLE_$F));
+}
+
+// A whole number k and a small l, such that log x = k ln 2 + l.
+fn split_log_$F(x: $F) -> vec2<$F> {
+    let tiny = exponent_$F(x) == -BIAS_$F;
+    let normal = select(x, x * 0x1p64, tiny);
+    let high = with_exponent_$F(normal, 0) > 1.4142135623730951;
+    let k = exponent_$F(normal) + i32(high) - select(0, 64, tiny);
+    let l = small_log1p_$F(with_exponent_$F(normal, -i32(high)) - 1.0);
+    let edge = select(select(x, nan_$F(), x < 0.0), negate_$F(infinity_$F()), equals_$F(x, 0.0));
+    return vec2($F(k), select(edge, l, is_finite_$F(x) & (x > 0.0)));
+}
+
+fn log_$F(x: $F) -> $F {
+    let parts = split_log_$F(x);
+    return parts.x * LN_2 + parts.y;
+}
+
+fn log2_$F(x: $F) -> $F {
+    let parts = split_log_$F(x);
+    return parts.x + parts.y * LOG2_E;
+}
+
+fn log1p_$F(x: $F) -> $F {
+    return select(log_$F(1.0 + x), small_log1p_$F(x), below_$F(-0.29, x) & (x < 0.41));
+}
+
+fn pow_$F(x: $F, y: $F) -> $F {
+    let base = abs_$F(x);
+    let whole = equals_$F(trunc(y), y);
+    var size = exp_$F(y * log_$F(base));
+    // Small whole powers are products, so that 3² is exactly 9.
+    if whole && abs(y) < 32.0 {
+        var square = select(base, 1.0 / base, y < 0.0);
+        size = 1.0;
+        for (var bit = 0u; bit < 5u; bit++) {
+            size = select(size, size * square, ((u32(abs(y)) >> bit) & 1u) == 1u);
+            square *= square;
+        }
+    }
+    size = select(size, 1.0, equals_$F(base, 1.0) & is_infinite_$F(y));
+    let odd = whole & (trunc(y * 0.5) != y * 0.5);
+    let imaginary = below_$F(x, 0.0) & is_finite_$F(x) & !whole;
+    let value = select(with_sign_$F(size, odd & sign_bit_$F(x)), nan_$F(), imaginary);
+    return select(value, 1.0, equals_$F(x, 1.0) | equals_$F(y, 0.0));
+}
+
+// exp(x²) erfc(x) / t as a polynomial in u = 2t - 1, where t = 1 / (1 + x/2): least-squares fits up
+// to where erfc underflows, with relative errors of 5e-8 and 6e-15.
+fn erfc_fit_float32(u: f32) -> f32 {
+    var sum = -2.34895202e-4 * u + 3.83045349e-4;
+    sum = ((sum * u + 1.49175989e-3) * u - 3.22330867e-3) * u - 1.07419272e-2;
+    return (((sum * u + 1.82186997e-2) * u + 0.139734783) * u + 0.34358042) * u + 0.510791372;
+}
+
+fn erfc_fit_float64(u: f64) -> f64 {
+    var sum = (-1.9766024970993755e-8 * u + 4.3695491038242766e-8) * u + 8.377765755439857e-8;
+    sum = ((sum * u - 3.279792063737066e-7) * u + 9.332767417902349e-8) * u + 1.026150329029241e-6;
+    sum = ((sum * u - 1.891656196128689e-6) * u - 5.727493899185729e-7) * u + 8.093379711390748e-6;
+    sum = ((sum * u - 1.084531914186096e-5) * u - 1.7084324980803286e-5) * u + 7.22347576912017e-5;
+    sum = ((sum * u - 1.7183907945263506e-5) * u - 3.31536633101738e-4) * u + 4.18647845612172e-4;
+    sum = ((sum * u + 1.545306010190295e-3) * u - 3.2395925248987845e-3) * u - 0.010755330942563838;
+    sum = ((sum * u + 0.018221115753269485) * u + 0.13973604627789532) * u + 0.343580342206912;
+    return sum * u + 0.5107913526210146;
+}
+
+fn erfc_$F(x: $F) -> $F {
+    let t = 1.0 / (1.0 + 0.5 * abs(x));
+    let tail = exp_$F(-x * x) * t * erfc_fit_$F(2.0 * t - 1.0);
+    return select(tail, 2.0 - tail, x < 0.0);
+}
+
+fn erf_$F(x: $F) -> $F {
+    var sum = $F(0.0);
+    for (var n = select(5, 12, DOUBLE_$F); n >= 0; n--) {
+        sum = 1.0 / $F(2 * n + 1) - sum * x * x * (1.0 / $F(n + 1));
+    }
+    let far = copysign_$F(1.0 - erfc_$F(abs(x)), x);
+    return select(far, 1.1283791670955126 * x * sum, below_$F(abs(x), 0.5));
+}

@@ -1,0 +1,139 @@
+// The exact operations on floats. WGSL lets a compiler assume that no value is NaN or infinite, so
+// whatever has to notice one looks at the bits. `$F` is float32 or float64.
+
+const DOUBLE_$F = $S == 8;
+
+// The bits of the fraction that share a word with the exponent.
+const FRACTION_$F = select(23u, 20u, DOUBLE_$F);
+
+const BIAS_$F = select(127i, 1023i, DOUBLE_$F);
+
+const INFINITY_$F = u32(2 * BIAS_$F + 1) << FRACTION_$F;
+
+// The word with the sign and the exponent, then the other one.
+fn words_$F(x: $F) -> vec2<u32> {
+    return select(encode_$F(x), encode_$F(x).yx, DOUBLE_$F);
+}
+
+fn from_words_$F(words: vec2<u32>) -> $F {
+    return decode_$F(select(words, words.yx, DOUBLE_$F));
+}
+
+fn infinity_$F() -> $F {
+    return from_words_$F(vec2(INFINITY_$F, 0u));
+}
+
+fn nan_$F() -> $F {
+    return from_words_$F(vec2(INFINITY_$F | (1u << (FRACTION_$F - 1u)), 0u));
+}
+
+// Orders magnitudes well enough to tell finite, infinite and NaN apart.
+fn rank_$F(x: $F) -> u32 {
+    let words = words_$F(x);
+    return (words.x & 0x7fffffffu) | u32(words.y != 0u);
+}
+
+fn is_nan_$F(x: $F) -> bool {
+    return rank_$F(x) > INFINITY_$F;
+}
+
+fn is_infinite_$F(x: $F) -> bool {
+    return rank_$F(x) == INFINITY_$F;
+}
+
+fn is_finite_$F(x: $F) -> bool {
+    return rank_$F(x) < INFINITY_$F;
+}
+
+fn ordered_$F(a: $F, b: $F) -> bool {
+    return max(rank_$F(a), rank_$F(b)) <= INFINITY_$F;
+}
+
+fn equals_$F(a: $F, b: $F) -> bool {
+    return (a == b) & ordered_$F(a, b);
+}
+
+fn below_$F(a: $F, b: $F) -> bool {
+    return (a < b) & ordered_$F(a, b);
+}
+
+fn at_most_$F(a: $F, b: $F) -> bool {
+    return (a <= b) & ordered_$F(a, b);
+}
+
+fn sign_bit_$F(x: $F) -> bool {
+    return i32(words_$F(x).x) < 0;
+}
+
+fn with_sign_$F(x: $F, negative: bool) -> $F {
+    let words = words_$F(x);
+    return from_words_$F(vec2((words.x & 0x7fffffffu) | (u32(negative) << 31u), words.y));
+}
+
+fn copysign_$F(x: $F, like: $F) -> $F {
+    return with_sign_$F(x, sign_bit_$F(like));
+}
+
+fn negate_$F(x: $F) -> $F {
+    return with_sign_$F(x, !sign_bit_$F(x));
+}
+
+fn abs_$F(x: $F) -> $F {
+    return with_sign_$F(x, false);
+}
+
+fn divide_$F(a: $F, b: $F) -> $F {
+    return a / b;
+}
+
+fn floor_$F(x: $F) -> $F {
+    return copysign_$F(floor(x), x);
+}
+
+fn ceil_$F(x: $F) -> $F {
+    return copysign_$F(ceil(x), x);
+}
+
+fn trunc_$F(x: $F) -> $F {
+    return copysign_$F(trunc(x), x);
+}
+
+fn rint_$F(x: $F) -> $F {
+    return copysign_$F(round(x), x);
+}
+
+fn sqrt_$F(x: $F) -> $F {
+    let root = select(x, sqrt(x), is_finite_$F(x) & (x != 0.0));
+    return select(root, nan_$F(), below_$F(x, 0.0));
+}
+
+// The exponent of a normal number: the floor of its base-two logarithm.
+fn exponent_$F(x: $F) -> i32 {
+    return i32((words_$F(x).x & 0x7fffffffu) >> FRACTION_$F) - BIAS_$F;
+}
+
+// The exponent is that of a normal number.
+fn power_of_two_$F(exponent: i32) -> $F {
+    return from_words_$F(vec2(u32(exponent + BIAS_$F) << FRACTION_$F, 0u));
+}
+
+// A normal number's significand and sign under another exponent.
+fn with_exponent_$F(x: $F, exponent: i32) -> $F {
+    let words = words_$F(x);
+    let top = (words.x & ~INFINITY_$F) | (u32(exponent + BIAS_$F) << FRACTION_$F);
+    return from_words_$F(vec2(top, words.y));
+}
+
+// Long division in binary, in which every subtraction is exact. A subnormal divisor counts as zero.
+fn fmod_$F(x: $F, y: $F) -> $F {
+    let divisor = abs_$F(y);
+    if !is_finite_$F(x) || is_nan_$F(y) || exponent_$F(y) == -BIAS_$F {
+        return nan_$F();
+    }
+    var rest = abs_$F(x);
+    for (var turn = 0; turn < 2 * BIAS_$F && rest >= divisor; turn++) {
+        let part = with_exponent_$F(divisor, exponent_$F(rest));
+        rest -= select(part, part * 0.5, part > rest);
+    }
+    return copysign_$F(rest, x);
+}

@@ -1,0 +1,150 @@
+//! Shader text: the library that every kernel draws on, and the emitter that turns the
+//! catalogue's formulas into WGSL.
+//!
+//! In WGSL a dtype's name (`boolean` for bool) is both the type of its values in registers and the
+//! suffix of its functions: `load_float16(address) -> float16`, where `float16` is an `f32`.
+
+mod emit;
+mod link;
+
+use std::fmt::Write;
+
+use ndkeel_core::DType;
+
+pub(crate) use self::emit::{Recipe, Step, StepKind};
+
+/// How a shader declares its slabs. WGSL gives a binding one element type, so a shader must choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Stores {
+    /// It stores only aligned runs of 16 bytes, with `store_quad`. Its `load_quad` is one vector
+    /// load.
+    Quads,
+    /// It stores only whole words.
+    Words,
+    /// It may store any dtype. Every access is atomic, which costs some caching.
+    Bytes,
+}
+
+impl Stores {
+    /// The fastest way to store single elements of `dtype`.
+    pub(crate) fn of(dtype: DType) -> Self {
+        if dtype.size() < 4 { Self::Bytes } else { Self::Words }
+    }
+}
+
+/// A kernel's own WGSL. It defines `fn run(task: u32, group: u32, lane: u32)`, or else `main`.
+#[derive(Clone, Debug)]
+pub(crate) struct Shader {
+    source: String,
+    lanes: u32,
+    stores: Stores,
+}
+
+impl Shader {
+    /// A shader whose workgroups have `lanes` invocations, which it knows as `LANES`.
+    pub(crate) fn new(source: impl Into<String>, lanes: u32, stores: Stores) -> Self {
+        Self { source: source.into(), lanes, stores }
+    }
+
+    /// Puts text in place of every `marker`.
+    pub(crate) fn with(mut self, marker: &str, text: impl ToString) -> Self {
+        self.source = self.source.replace(marker, &text.to_string());
+        self
+    }
+
+    /// Puts a dtype's name in place of every `marker`.
+    pub(crate) fn with_dtype(self, marker: &str, dtype: DType) -> Self {
+        self.with(marker, name(dtype))
+    }
+
+    /// The complete module, for a dispatch that binds this many slabs.
+    pub(crate) fn link(&self, slabs: usize) -> String {
+        let lanes = format!("const LANES = {}u;\n", self.lanes);
+        link::link(&self.source, &(lanes + &accessors(self.stores, slabs)))
+    }
+}
+
+/// A dtype's name in WGSL.
+pub(crate) fn name(dtype: DType) -> &'static str {
+    if dtype == DType::Bool { "boolean" } else { dtype.name() }
+}
+
+/// An expression that converts `value` as `astype` does, but for the rounding or wrapping that a
+/// store or `round_<dtype>` then applies.
+pub(crate) fn cast(value: &str, from: DType, to: DType) -> String {
+    let pair = |dtype: DType| dtype.is_integer() && dtype.size() == 8;
+    let (source, target) = (name(from.compute()), name(to.compute()));
+    if source == target {
+        value.to_owned()
+    } else if to == DType::Bool {
+        format!("u32(!equals_{source}({value}, {source}()))")
+    } else if from.is_float() && to.is_integer() && to.size() < 4 {
+        let span = 1i32 << (8 * to.size());
+        let low = if to.is_signed() { -span / 2 } else { 0 };
+        format!("{target}(clamp(int32_from_{source}({value}), {low}, {}))", low + span - 1)
+    } else if from.is_float() && to.is_integer() || pair(from) && to.is_float() {
+        format!("{target}_from_{source}({value})")
+    } else if pair(to) {
+        format!("pair_from_{source}({value})")
+    } else if pair(from) {
+        format!("{target}(({value}).x)")
+    } else {
+        format!("{target}({value})")
+    }
+}
+
+/// The slab bindings and the functions that reach them. WGSL cannot index bindings, so these switch
+/// on the slab's number, which is the same for a whole workgroup.
+fn accessors(stores: Stores, slabs: usize) -> String {
+    const LOAD: &str = "load_word(address: Address) -> u32";
+    const STORE: &str = "store_word(address: Address, word: u32)";
+    let (element, functions): (_, &[_]) = match stores {
+        Stores::Quads => (
+            "vec4<u32>",
+            &[
+                (LOAD, "return SLAB[address.byte / 16u][address.byte / 4u % 4u];"),
+                ("load_quad(address: Address) -> vec4<u32>", "return SLAB[address.byte / 16u];"),
+                ("store_quad(address: Address, quad: vec4<u32>)", "SLAB[address.byte / 16u] = quad;"),
+            ],
+        ),
+        Stores::Words => (
+            "u32",
+            &[(LOAD, "return SLAB[address.byte / 4u];"), (STORE, "SLAB[address.byte / 4u] = word;")],
+        ),
+        Stores::Bytes => (
+            "atomic<u32>",
+            &[
+                (LOAD, "return atomicLoad(&SLAB[address.byte / 4u]);"),
+                (STORE, "atomicStore(&SLAB[address.byte / 4u], word);"),
+                (
+                    "toggle_word(address: Address, bits: u32)",
+                    "atomicXor(&SLAB[address.byte / 4u], bits);",
+                ),
+            ],
+        ),
+    };
+    let mut text = String::new();
+    for slab in 0..slabs {
+        let space = "var<storage, read_write>";
+        let _ = writeln!(text, "@group(1) @binding({slab}) {space} slab{slab}: array<{element}>;");
+    }
+    for (signature, body) in functions {
+        let body = |slab: usize| body.replace("SLAB", &format!("slab{slab}"));
+        let _ = writeln!(text, "fn {signature} {{\n{}}}", switch("address.slab", (0..slabs).map(body)));
+    }
+    text
+}
+
+/// Statements that run the `selector`-th of the bodies.
+pub(crate) fn switch(selector: &str, bodies: impl ExactSizeIterator<Item = String>) -> String {
+    let last = bodies.len() - 1;
+    let mut text = String::new();
+    for (case, body) in bodies.enumerate() {
+        let _ = match (last, case == last) {
+            (0, _) => return format!("    {body}\n"),
+            (_, false) => writeln!(text, "        case {case}u: {{ {body} }}"),
+            (_, true) => writeln!(text, "        default: {{ {body} }}"),
+        };
+    }
+    format!("    switch {selector} {{\n{text}    }}\n")
+}

@@ -1,0 +1,124 @@
+// How a workgroup finds its task, and how a kernel reads the task's record.
+
+struct Dispatch {
+    // Where in the table the list of records starts.
+    directory: u32,
+    // Each entry of that list serves 2^shift workgroups.
+    shift: u32,
+    // The workgroups that earlier dispatches ran, when one could not hold them all.
+    first: u32,
+}
+
+@group(0) @binding(0) var<uniform> dispatch: Dispatch;
+
+@group(0) @binding(1) var<storage, read> table: array<u32>;
+
+// A flag, then the first bad index in two words, then the extent that it missed.
+@group(0) @binding(2) var<storage, read_write> fault: array<atomic<u32>, 4>;
+
+// The position of the workgroup's record, and the workgroup's number within its task.
+fn find_task(workgroup: u32) -> vec2<u32> {
+    let index = dispatch.first + workgroup;
+    let task = table[dispatch.directory + (index >> dispatch.shift)];
+    return vec2(task, index - table[task - 2u]);
+}
+
+@compute @workgroup_size(LANES)
+fn main(@builtin(workgroup_id) workgroup: vec3<u32>, @builtin(local_invocation_index) lane: u32) {
+    let found = find_task(workgroup.x);
+    run(found.x, found.y, lane);
+}
+
+// The position of the task's kernel among those that share this shader.
+fn case_of(task: u32) -> u32 {
+    return table[task - 1u];
+}
+
+// A byte of one of the bound slabs. Offsets are added with wrapping, so they may be negative.
+struct Address {
+    slab: u32,
+    byte: u32,
+}
+
+fn plus(address: Address, bytes: u32) -> Address {
+    return Address(address.slab, address.byte + bytes);
+}
+
+fn read_word(at: ptr<function, u32>) -> u32 {
+    *at += 1u;
+    return table[*at - 1u];
+}
+
+fn read_pair(at: ptr<function, u32>) -> vec2<u32> {
+    *at += 2u;
+    return vec2(table[*at - 2u], table[*at - 1u]);
+}
+
+fn read_address(at: ptr<function, u32>) -> Address {
+    let words = read_pair(at);
+    return Address(words.x, words.y);
+}
+
+fn read_$T(at: ptr<function, u32>) -> $T {
+    return decode_$T(read_pair(at));
+}
+
+// Axes that several operands step through together. From the innermost out, each is an extent and
+// then every operand's stride in bytes.
+struct Walk {
+    start: u32,
+    last: u32,
+    pitch: u32,
+}
+
+fn read_walk(at: ptr<function, u32>) -> Walk {
+    let size = read_pair(at);
+    let start = *at;
+    *at += size.x * size.y;
+    return Walk(start, *at - size.y, size.y);
+}
+
+// The byte offset of the `index`-th element of one operand.
+fn walk_offset(walk: Walk, operand: u32, index: u32) -> u32 {
+    var rest = index;
+    var offset = 0u;
+    for (var axis = walk.start; axis < walk.last; axis += walk.pitch) {
+        let outer = rest / table[axis];
+        offset += (rest - outer * table[axis]) * table[axis + 1u + operand];
+        rest = outer;
+    }
+    return offset + rest * table[walk.last + 1u + operand];
+}
+
+// The same for four operands from `first` on. Those that do not exist get any value.
+fn walk_offsets(walk: Walk, first: u32, index: u32) -> vec4<u32> {
+    var rest = index;
+    var offsets = vec4(0u);
+    for (var axis = walk.start; axis < walk.last; axis += walk.pitch) {
+        let outer = rest / table[axis];
+        offsets += (rest - outer * table[axis]) * four_words(axis + 1u + first);
+        rest = outer;
+    }
+    return offsets + rest * four_words(walk.last + 1u + first);
+}
+
+fn four_words(at: u32) -> vec4<u32> {
+    return vec4(table[at], table[at + 1u], table[at + 2u], table[at + 3u]);
+}
+
+const NOWHERE = 0xffffffffu;
+
+// The place along an axis that an index names, counting from the end when it is negative. One out
+// of range gives NOWHERE, and an error at the next read.
+fn resolve_index(index: int64, extent: u32) -> u32 {
+    let place = index.x + select(0u, extent, index.y != 0u);
+    if place < extent && (index.y == 0u || (index.y == 0xffffffffu && place < index.x)) {
+        return place;
+    }
+    if atomicExchange(&fault[0], 1u) == 0u {
+        atomicStore(&fault[1], index.x);
+        atomicStore(&fault[2], index.y);
+        atomicStore(&fault[3], extent);
+    }
+    return NOWHERE;
+}
