@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::{lint, test, tidy};
+use crate::{features, lint, msrv, test, tidy};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -15,7 +15,9 @@ pub(crate) struct Options {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     timed("tidy", tidy::run)?;
+    timed("msrv", msrv::check_dependencies)?;
     timed("lint", lint::run)?;
+    timed("features", features::run)?;
     timed("test", || test::run(&test::Options::requiring(&options.require)))
 }
 

@@ -2,7 +2,11 @@
 //! work alike on Linux, macOS and Windows. Each command is one file.
 
 mod ci;
+mod consumer;
+mod features;
 mod lint;
+mod msrv;
+mod semver;
 mod shell;
 mod test;
 mod tidy;
@@ -16,10 +20,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
-    /// Run everything that a change must pass: tidy, lint and test
+    /// Run everything that a change must pass
     Ci(ci::Options),
+    /// Build and run small projects outside the checkout, from packages and from a git URL
+    Consumer,
+    /// Check each crate with no features, and with each feature alone
+    Features,
     /// Run rustfmt, clippy and rustdoc, and ruff and mypy on Python source
     Lint,
+    /// Check the workspace with the minimum Rust version
+    Msrv(msrv::Options),
+    /// Check the public API against an earlier commit, with cargo-semver-checks
+    Semver(semver::Options),
     /// Run all tests, and say which could not run on this machine
     Test(test::Options),
     /// Check the crate graph and the layout of the source
@@ -29,7 +41,11 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Ci(options) => ci::run(&options),
+        Command::Consumer => consumer::run(),
+        Command::Features => features::run(),
         Command::Lint => lint::run(),
+        Command::Msrv(options) => msrv::run(&options),
+        Command::Semver(options) => semver::run(&options),
         Command::Test(options) => test::run(&options),
         Command::Tidy => tidy::run(),
     };

@@ -43,8 +43,13 @@ const MAX_LINES: usize = 600;
 /// Names that say nothing of a file's job.
 const VAGUE_NAMES: [&str; 3] = ["util", "utils", "misc"];
 
+/// What a published crate carries beside its source. The licences are links to those at the root.
+const PACKAGED: [&str; 3] = ["README.md", "LICENSE-APACHE", "LICENSE-MIT"];
+
 pub(crate) fn run() -> Result<()> {
-    let mut faults = graph_faults(&workspace::crates()?);
+    let crates = workspace::crates()?;
+    let mut faults = graph_faults(&crates);
+    faults.extend(crates.iter().filter(|member| member.published).flat_map(packaging_faults));
     for path in workspace::files(&["rs", "wgsl", "py", "c"])? {
         faults.extend(file_fault(&path, &fs::read_to_string(root().join(&path))?));
     }
@@ -76,6 +81,11 @@ fn may_use(user: &str, used: &str) -> bool {
     direct.any(|&next| next == used || may_use(next, used))
 }
 
+fn packaging_faults(member: &Crate) -> impl Iterator<Item = String> {
+    let missing = PACKAGED.iter().filter(|file| !member.folder.join(file).exists());
+    missing.map(|file| format!("{} is published, but has no {file}", member.name))
+}
+
 fn file_fault(path: &Path, text: &str) -> Option<String> {
     let lines = text.lines().count();
     if lines > MAX_LINES {
@@ -92,7 +102,11 @@ mod tests {
     use super::*;
 
     fn faults(name: &str, used: &str) -> Vec<String> {
-        graph_faults(&[Crate { name: name.into(), dependencies: vec![used.into()] }])
+        graph_faults(&[Crate {
+            name: name.into(),
+            dependencies: vec![used.into()],
+            ..Crate::default()
+        }])
     }
 
     #[test]
