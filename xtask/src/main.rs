@@ -5,6 +5,7 @@ mod ci;
 mod consumer;
 mod features;
 mod lint;
+mod loom;
 mod msrv;
 mod semver;
 mod shell;
@@ -28,6 +29,8 @@ enum Command {
     Features,
     /// Run rustfmt, clippy and rustdoc, and ruff and mypy on Python source
     Lint,
+    /// Check the borrow protocol and the constant cache in every interleaving of a few threads
+    Loom,
     /// Check the workspace with the minimum Rust version
     Msrv(msrv::Options),
     /// Check the public API against an earlier commit, with cargo-semver-checks
@@ -44,6 +47,7 @@ fn main() -> ExitCode {
         Command::Consumer => consumer::run(),
         Command::Features => features::run(),
         Command::Lint => lint::run(),
+        Command::Loom => loom::run(),
         Command::Msrv(options) => msrv::run(&options),
         Command::Semver(options) => semver::run(&options),
         Command::Test(options) => test::run(&options),

@@ -1,6 +1,6 @@
 //! What a cache's handles and holders share: the table, the counters, the budget and the arena.
 //!
-//! No lock here is held while memory is allocated or a block is dropped, since either may call
+//! The table is never locked while memory is allocated or a block is dropped, since either may call
 //! straight back in, to reclaim memory or to say that a source is gone.
 
 use std::sync::{Arc, PoisonError, atomic::Ordering::Relaxed};
@@ -45,6 +45,8 @@ pub(crate) struct Store {
     pub bytes: AtomicUsize,
     hasher: ahash::RandomState,
     table: RwLock<Table>,
+    /// Held until what was evicted is dropped, so that a thread short of memory waits for it.
+    evicting: Mutex<()>,
     arena: Mutex<Option<Arena>>,
     hits: Hits,
     misses: AtomicU64,
@@ -59,6 +61,7 @@ impl Store {
             bytes: AtomicUsize::new(0),
             hasher: ahash::RandomState::new(),
             table: RwLock::default(),
+            evicting: Mutex::new(()),
             arena: Mutex::new(None),
             hits: Hits::default(),
             misses: AtomicU64::new(0),
@@ -161,18 +164,15 @@ impl Store {
     /// Offers each entry to `goes`, with the bytes and entries that are left, and returns how many
     /// went. The longest unused come first, and those in use last.
     fn evict(&self, goes: &dyn Fn(&Candidate, usize, usize) -> bool) -> usize {
+        let _evicting = self.evicting.lock();
         let mut table = self.write();
-        let before = table.len();
         let mut candidates = table.candidates();
         candidates.sort_unstable_by_key(|it| (it.pinned, it.last_used));
-        for candidate in &candidates {
-            if goes(candidate, self.bytes.load(Relaxed), table.len()) {
-                table.remove(candidate);
-            }
-        }
-        let evicted = before - table.len();
-        self.evictions.fetch_add(evicted as u64, Relaxed);
+        candidates.retain(|it| goes(it, self.bytes.load(Relaxed), table.len()) && table.remove(it));
         drop(table);
+        let evicted = candidates.len();
+        self.evictions.fetch_add(evicted as u64, Relaxed);
+        drop(candidates);
         evicted
     }
 

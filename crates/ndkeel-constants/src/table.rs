@@ -83,9 +83,9 @@ impl Table {
         self.entries.iter().map(candidate).collect()
     }
 
-    pub(crate) fn remove(&mut self, victim: &Candidate) {
+    pub(crate) fn remove(&mut self, victim: &Candidate) -> bool {
         let found = self.entries.find_entry(victim.hash, |it| it.holder == victim.holder);
-        let Ok((entry, _)) = found.map(|found| found.remove()) else { return };
+        let Ok((entry, _)) = found.map(|found| found.remove()) else { return false };
         entry.holder.leave_cache();
         if let Some(source) = entry.source() {
             let hashes = self.derived.entry(source).or_default();
@@ -94,6 +94,7 @@ impl Table {
                 self.derived.remove(&source);
             }
         }
+        true
     }
 
     pub(crate) fn remove_derived(&mut self, source: u64) -> Vec<Holder> {

@@ -245,6 +245,12 @@ impl Block {
         Arc::as_ptr(&self.root_block().0).addr()
     }
 
+    /// Lets a model name roots in the order in which they are taken.
+    #[cfg(ndkeel_loom)]
+    pub fn order(&self) -> usize {
+        self.key()
+    }
+
     #[inline]
     pub(crate) fn state(&self) -> &State {
         &self.root_block().0.state

@@ -19,12 +19,7 @@ pub(crate) use self::{
     monitor::Monitor,
     state::{Hold, State},
 };
-use crate::{Block, sync::thread_local};
-
-thread_local! {
-    /// How many [`Borrow`]s this thread has.
-    static DEPTH: Cell<usize> = const { Cell::new(0) };
-}
+use crate::{Block, sync::DEPTH};
 
 /// What a launch does with a block. An op that updates in place both reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

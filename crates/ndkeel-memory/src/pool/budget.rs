@@ -30,11 +30,15 @@ impl Budget {
         self.limit.load(Relaxed).saturating_sub(self.reserved.load(Acquire))
     }
 
+    /// Called once the device has honoured a reservation, so that a refused one sets no record.
+    pub(super) fn note_peak(&self) {
+        self.peak.fetch_max(self.reserved.load(Acquire), Relaxed);
+    }
+
     pub(super) fn reserve(self: &Arc<Self>, bytes: usize, outside: bool) -> Option<Reservation> {
         let limit = self.limit.load(Relaxed);
         let add = |held: usize| held.checked_add(bytes).filter(|&sum| sum <= limit || bytes == 0);
-        let before = self.reserved.fetch_update(AcqRel, Acquire, add).ok()?;
-        self.peak.fetch_max(before + bytes, Relaxed);
+        self.reserved.fetch_update(AcqRel, Acquire, add).ok()?;
         if outside {
             self.outside.fetch_add(bytes, Relaxed);
         }

@@ -155,7 +155,7 @@ impl Pool {
         self.reclaiming(bytes, &mut || {
             let _growth = self.growth.lock();
             self.evict_while(|_| self.budget.room() < bytes);
-            Ok(self.budget.reserve(bytes, true))
+            Ok(self.budget.reserve(bytes, true).inspect(|_| self.budget.note_peak()))
         })
     }
 
@@ -260,6 +260,7 @@ impl Pool {
             Argument,
             "a host allocator must return a slab of {bytes} bytes from HostAllocator"
         );
+        self.budget.note_peak();
         tracing::trace!(device = %self.device, bytes, "new slab");
         Ok(Some(slab))
     }
@@ -287,7 +288,7 @@ impl Pool {
         for round in 0..RECLAIM_ROUNDS {
             // Freed ranges may be scattered, so each round asks for twice as much as the last.
             let wanted = bytes.saturating_mul(1 << round);
-            let mut released = false;
+            let (mut released, allocations) = (false, self.cache.lock().allocations);
             for hook in &hooks {
                 released |= hook.reclaim(wanted);
                 // Even if it had nothing, it may have waited while another thread emptied it.
@@ -295,7 +296,8 @@ impl Pool {
                     return Ok(done);
                 }
             }
-            if !released {
+            // What other threads have allocated since may be theirs to give back.
+            if !released && allocations == self.cache.lock().allocations {
                 break;
             }
         }
