@@ -1,0 +1,172 @@
+//! One wgpu device: its memory, its one stream of commands, and what it caches.
+//!
+//! Allocating from the context can call back into the stream, to free what queued jobs hold. So
+//! nothing here allocates, charges or drops a block while it holds the stream's lock.
+
+mod cache;
+mod hazards;
+mod memory;
+mod pipelines;
+mod readback;
+mod stream;
+mod table;
+mod uploads;
+
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+use ndkeel_core::{DeviceId, Engine, Error, ErrorKind, Result, error};
+use ndkeel_memory::{Block, Charge, Context, Reclaim, WeakBlock};
+use parking_lot::Mutex;
+use wgpu::BufferUsages;
+
+pub(crate) use self::memory::buffer_of;
+use self::pipelines::Pipelines;
+pub(crate) use self::pipelines::{Cases, Slabs};
+use self::readback::Readbacks;
+pub(crate) use self::stream::Queued;
+use self::stream::State;
+pub(crate) use self::table::Table;
+use crate::options::Opened;
+use crate::{AdapterInfo, Capabilities, Counters};
+
+/// The bytes of the record in which kernels report an index out of range.
+const FAULT_BYTES: usize = 16;
+
+pub(crate) struct Gpu {
+    pub(crate) adapter: AdapterInfo,
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    pub(crate) capabilities: Capabilities,
+    pub(crate) counters: Counters<AtomicU64>,
+    pub(crate) header_alignment: usize,
+    pub(crate) fault: wgpu::Buffer,
+    /// Why no more work can be trusted to run, once that is so.
+    failure: Arc<OnceLock<Error>>,
+    /// A way to the context, which owns this and so must not be kept alive by it.
+    anchor: OnceLock<WeakBlock>,
+    pipelines: Pipelines,
+    stream: Mutex<State>,
+    readbacks: Readbacks,
+}
+
+impl Gpu {
+    /// The device, and an empty block in a new context for it. Large transfers get large staging
+    /// buffers for as long as that block lives.
+    pub(crate) fn new(opened: Opened) -> Result<(Arc<Self>, Block)> {
+        let Opened { adapter, device, queue, capabilities, owned } = opened;
+        let failure = Arc::new(OnceLock::new());
+        if owned {
+            watch(&device, &failure);
+        }
+        let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
+        let (fault, pipelines) = scoped(&device, || {
+            (create(&device, FAULT_BYTES, usage), Pipelines::new(&device, capabilities.slabs))
+        })?;
+        let id = DeviceId::new(Engine::Gpu, adapter.index());
+        let gpu = Arc::new(Self {
+            header_alignment: (device.limits().min_uniform_buffer_offset_alignment as usize).max(16),
+            adapter,
+            device,
+            queue,
+            capabilities,
+            counters: Counters::default(),
+            fault,
+            failure,
+            anchor: OnceLock::new(),
+            pipelines,
+            stream: Mutex::default(),
+            readbacks: Readbacks::default(),
+        });
+        let context = Context::new(id, gpu.clone(), gpu.clone());
+        let hook: Arc<dyn Reclaim> = gpu.clone();
+        context.add_reclaim(Arc::downgrade(&hook));
+        let anchor = context.block(0)?;
+        gpu.anchor.get_or_init(|| anchor.downgrade());
+        gpu.open_stream()?;
+        gpu.open_readbacks()?;
+        Ok((gpu, anchor))
+    }
+
+    /// The error that ended the device, if one has.
+    pub(crate) fn healthy(&self) -> Result<()> {
+        self.failure.get().map_or(Ok(()), |failure| Err(failure.clone()))
+    }
+
+    /// Records that commands were lost. Their outputs hold stale bytes, so every later call fails.
+    fn fail(&self, failure: Error) -> Error {
+        self.failure.get_or_init(|| failure).clone()
+    }
+
+    /// The error for a call that failed as calls do on a lost device.
+    fn lost(&self, why: impl std::fmt::Display) -> Error {
+        // Only a poll runs the callback that knows the driver's reason.
+        let _ = self.device.poll(wgpu::PollType::Poll);
+        self.fail(error!(DeviceLost, "the GPU was lost: {why}"))
+    }
+
+    /// Runs wgpu calls, turning what they would report to the device's handler into an error.
+    pub(crate) fn guarded<T>(&self, calls: impl FnOnce() -> T) -> Result<T> {
+        self.healthy()?;
+        let result = scoped(&self.device, calls);
+        self.healthy().and(result)
+    }
+
+    /// Counts bytes against the context's limit.
+    fn charge(&self, bytes: usize) -> Result<Charge> {
+        let anchor = self.anchor.get().and_then(WeakBlock::upgrade);
+        anchor.ok_or_else(|| error!(Freed, "the GPU backend was dropped"))?.context().charge(bytes)
+    }
+
+    fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer> {
+        self.counters.add(|counters| &counters.buffers, 1);
+        self.guarded(|| create(&self.device, bytes, usage)).map_err(|refusal| match refusal.kind() {
+            ErrorKind::OutOfMemory { .. } => Error::new(
+                ErrorKind::OutOfMemory { requested: bytes, in_use: 0, limit: 0 },
+                format!("the GPU's driver has no room for {bytes} more bytes"),
+            ),
+            _ => refusal,
+        })
+    }
+}
+
+fn create(device: &wgpu::Device, bytes: usize, usage: BufferUsages) -> wgpu::Buffer {
+    device.create_buffer(&wgpu::BufferDescriptor {
+        label: Some("ndkeel"),
+        size: bytes as u64,
+        usage,
+        mapped_at_creation: usage.contains(BufferUsages::MAP_WRITE),
+    })
+}
+
+/// Without these, wgpu panics at an error and says nothing about a lost device.
+fn watch(device: &wgpu::Device, failure: &Arc<OnceLock<Error>>) {
+    let (on_error, on_loss) = (failure.clone(), failure.clone());
+    device.on_uncaptured_error(Arc::new(move |refusal| {
+        on_error.get_or_init(|| translate(&refusal));
+    }));
+    device.set_device_lost_callback(move |reason, message| {
+        let why = if message.is_empty() { format!("{reason:?}").to_lowercase() } else { message };
+        on_loss.get_or_init(|| error!(DeviceLost, "the GPU was lost: {why}"));
+    });
+}
+
+/// Error scopes belong to a thread, so an application that shares the device sees none of this.
+fn scoped<T>(device: &wgpu::Device, calls: impl FnOnce() -> T) -> Result<T> {
+    let validation = device.push_error_scope(wgpu::ErrorFilter::Validation);
+    let internal = device.push_error_scope(wgpu::ErrorFilter::Internal);
+    let memory = device.push_error_scope(wgpu::ErrorFilter::OutOfMemory);
+    let result = calls();
+    let refusals = [memory, internal, validation].map(|scope| pollster::block_on(scope.pop()));
+    refusals.iter().flatten().next().map_or(Ok(result), |refusal| Err(translate(refusal)))
+}
+
+fn translate(refusal: &wgpu::Error) -> Error {
+    match refusal {
+        wgpu::Error::OutOfMemory { .. } => Error::new(
+            ErrorKind::OutOfMemory { requested: 0, in_use: 0, limit: 0 },
+            "the GPU's driver ran out of memory",
+        ),
+        _ => error!(Shader, "the GPU refused a command: {}", refusal.to_string().trim()),
+    }
+}

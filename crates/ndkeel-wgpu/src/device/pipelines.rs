@@ -1,0 +1,207 @@
+//! Pipelines and bind groups, made on first use and kept in bounded caches.
+//!
+//! Every kernel has the same layout: the table in group 0, and its slabs in group 1, each bound
+//! once, whole and writable.
+#![allow(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::sync::{Arc, OnceLock};
+
+use ndkeel_core::{Result, error};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::Gpu;
+use super::cache::Cache;
+use crate::lower::AnyKernel;
+use crate::schedule::HEADER;
+
+/// A model uses some dozens of pipelines, and a driver keeps up to a megabyte for each.
+const PIPELINES: usize = 256;
+const BIND_GROUPS: usize = 512;
+const MIXTURES: usize = 16;
+/// The most kernels in one shader, which bounds the time to compile it.
+const MOST_CASES: usize = 96;
+
+/// The kernels that one shader runs.
+pub(crate) type Cases = Arc<[AnyKernel]>;
+/// The slabs that one dispatch binds.
+pub(crate) type Slabs = SmallVec<[wgpu::Buffer; 6]>;
+pub(super) type BindGroups = Mutex<Cache<Slabs, wgpu::BindGroup>>;
+
+pub(super) struct Pipelines {
+    pub(super) table_layout: wgpu::BindGroupLayout,
+    /// By the number of slabs.
+    layouts: Vec<OnceLock<(wgpu::BindGroupLayout, wgpu::PipelineLayout)>>,
+    compiled: Mutex<Cache<(Cases, usize), wgpu::ComputePipeline>>,
+    /// The latest first.
+    mixtures: Mutex<VecDeque<Cases>>,
+    pub(super) bind_groups: Arc<BindGroups>,
+}
+
+impl Pipelines {
+    pub(super) fn new(device: &wgpu::Device, slabs: usize) -> Self {
+        let header = wgpu::BindingType::Buffer {
+            ty: wgpu::BufferBindingType::Uniform,
+            has_dynamic_offset: true,
+            min_binding_size: wgpu::BufferSize::new(4 * HEADER as u64),
+        };
+        Self {
+            table_layout: layout(device, [header, storage(true), storage(false)]),
+            layouts: vec![OnceLock::new(); slabs + 1],
+            compiled: Mutex::new(Cache::new(PIPELINES)),
+            mixtures: Mutex::default(),
+            bind_groups: Arc::new(Mutex::new(Cache::new(BIND_GROUPS))),
+        }
+    }
+}
+
+impl Gpu {
+    /// Shaders that between them run all these kernels of one family.
+    ///
+    /// Eager work brings a slightly different mixture with each flush. So an earlier shader serves
+    /// if it has them all, and a new one takes in the last one's kernels, until the mixture settles.
+    pub(crate) fn mixtures(&self, kernels: &[&AnyKernel]) -> Vec<Cases> {
+        let mut known = self.pipelines.mixtures.lock();
+        let mixtures = kernels.chunks(MOST_CASES).map(|wanted| {
+            let serves = |cases: &Cases| wanted.iter().all(|kernel| cases.contains(kernel));
+            let found = known.iter().position(serves).and_then(|position| known.remove(position));
+            let cases = found.unwrap_or_else(|| {
+                let last = known.iter().find(|cases| cases[0].family() == wanted[0].family());
+                let others = last.into_iter().flat_map(|cases| cases.iter());
+                let others = others.filter(|kernel| !wanted.contains(kernel));
+                wanted.iter().copied().chain(others).take(MOST_CASES).cloned().collect()
+            });
+            known.push_front(cases.clone());
+            known.truncate(MIXTURES);
+            cases
+        });
+        mixtures.collect()
+    }
+
+    /// The pipeline that runs `cases` over this many slabs.
+    pub(crate) fn pipeline(&self, cases: &Cases, slabs: usize) -> Result<wgpu::ComputePipeline> {
+        let key = (cases.clone(), slabs);
+        if let Some(pipeline) = self.pipelines.compiled.lock().get(&key) {
+            return Ok(pipeline);
+        }
+        let most = self.capabilities.slabs;
+        if !(1..=most).contains(&slabs) {
+            return Err(error!(Unsupported, "{:?} needs {slabs} slabs, of {most}", cases[0]));
+        }
+        let label = match &cases[1..] {
+            [] => format!("{:?}", cases[0]),
+            others => format!("{:?} and {} more", cases[0], others.len()),
+        };
+        let _span = tracing::debug_span!("compile", kernel = label, slabs).entered();
+        let source = AnyKernel::shader(cases).link(slabs);
+        let pipeline = self.compile(&label, &source, Some(&self.layouts(slabs).1), true)?;
+        self.pipelines.compiled.lock().insert(key, pipeline.clone());
+        Ok(pipeline)
+    }
+
+    /// Compiles WGSL. `ours` drops two safeguards that built-in kernels do not need: the counter
+    /// that wgpu adds to every loop, which stops drivers from unrolling it, and the clearing of
+    /// workgroup memory.
+    pub(crate) fn compile(
+        &self,
+        label: &str,
+        source: &str,
+        layout: Option<&wgpu::PipelineLayout>,
+        ours: bool,
+    ) -> Result<wgpu::ComputePipeline> {
+        self.counters.add(|counters| &counters.pipelines, 1);
+        let descriptor = wgpu::ShaderModuleDescriptor {
+            label: Some(label),
+            source: wgpu::ShaderSource::Wgsl(source.into()),
+        };
+        let mut checks = wgpu::ShaderRuntimeChecks::checked();
+        checks.force_loop_bounding = !ours;
+        let mut messages = Vec::new();
+        let compiled = self.guarded(|| {
+            // SAFETY: bounds stay checked. Loops lose their bound only in the built-in kernels,
+            // whose every loop counts toward a limit that it does not change.
+            let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
+            messages = pollster::block_on(module.get_compilation_info()).messages;
+            self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+                label: Some(label),
+                layout,
+                module: &module,
+                entry_point: None,
+                compilation_options: wgpu::PipelineCompilationOptions {
+                    zero_initialize_workgroup_memory: !ours,
+                    ..Default::default()
+                },
+                cache: None,
+            })
+        });
+        let is_error = |it: &&wgpu::CompilationMessage| {
+            it.message_type == wgpu::CompilationMessageType::Error
+        };
+        compiled.map_err(|refusal| match messages.iter().find(is_error) {
+            Some(mistake) => error!(Shader, "{label} does not compile: {}", mistake.message.trim()),
+            None => refusal.context(label),
+        })
+    }
+
+    /// The bind group of these slabs.
+    pub(crate) fn bind(&self, slabs: &Slabs) -> wgpu::BindGroup {
+        let mut cache = self.pipelines.bind_groups.lock();
+        cache.get(slabs).unwrap_or_else(|| {
+            let resources = slabs.iter().map(wgpu::Buffer::as_entire_binding);
+            let group = self.bind_group(&self.layouts(slabs.len()).0, resources);
+            cache.insert(slabs.clone(), group.clone());
+            group
+        })
+    }
+
+    pub(crate) fn bind_group<'a>(
+        &self,
+        layout: &wgpu::BindGroupLayout,
+        resources: impl IntoIterator<Item = wgpu::BindingResource<'a>>,
+    ) -> wgpu::BindGroup {
+        self.counters.add(|counters| &counters.bind_groups, 1);
+        let entries = (0..).zip(resources);
+        let entries: Vec<_> =
+            entries.map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
+        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
+            label: Some("ndkeel"),
+            layout,
+            entries: &entries,
+        })
+    }
+
+    fn layouts(&self, slabs: usize) -> &(wgpu::BindGroupLayout, wgpu::PipelineLayout) {
+        self.pipelines.layouts[slabs].get_or_init(|| {
+            let group = layout(&self.device, vec![storage(false); slabs]);
+            let pipeline = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                label: Some("ndkeel"),
+                bind_group_layouts: &[Some(&self.pipelines.table_layout), Some(&group)],
+                immediate_size: 0,
+            });
+            (group, pipeline)
+        })
+    }
+}
+
+fn storage(read_only: bool) -> wgpu::BindingType {
+    wgpu::BindingType::Buffer {
+        ty: wgpu::BufferBindingType::Storage { read_only },
+        has_dynamic_offset: false,
+        // Stating a size here spares a check at every dispatch.
+        min_binding_size: wgpu::BufferSize::new(16),
+    }
+}
+
+fn layout(
+    device: &wgpu::Device,
+    types: impl IntoIterator<Item = wgpu::BindingType>,
+) -> wgpu::BindGroupLayout {
+    let visibility = wgpu::ShaderStages::COMPUTE;
+    let entry = |(binding, ty)| wgpu::BindGroupLayoutEntry { binding, visibility, ty, count: None };
+    let entries: Vec<_> = (0..).zip(types).map(entry).collect();
+    device.create_bind_group_layout(&wgpu::BindGroupLayoutDescriptor {
+        label: Some("ndkeel"),
+        entries: &entries,
+    })
+}

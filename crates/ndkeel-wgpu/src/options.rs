@@ -1,0 +1,174 @@
+//! Which device to open, and how much of it to use.
+
+use ndkeel_core::{Result, ensure, error};
+
+use crate::adapter::{AdapterInfo, Choice, LEAST_STORAGE_BUFFERS};
+
+/// Kernels address bytes with 32 bits, and some drivers treat those as signed.
+const LARGEST_BINDING: u64 = 2 << 30;
+/// Below this, a test would spend its time on splitting and learn nothing more.
+const SMALLEST_BINDING: usize = 1024;
+/// Every load picks its slab with a switch, which should stay short.
+const MOST_SLABS: u32 = 14;
+/// The job table and the fault record take a storage binding each.
+const OWN_BINDINGS: u32 = 2;
+
+/// How to make a [`GpuBackend`](crate::GpuBackend). The default is the best adapter, with all that
+/// it offers.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Options {
+    choice: Choice,
+    shared: Option<(wgpu::Device, wgpu::Queue)>,
+    portable: bool,
+    max_binding: Option<usize>,
+    max_workgroups: Option<u32>,
+}
+
+impl Options {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks for the adapter at this position in [`adapters`](crate::adapters).
+    pub fn index(mut self, index: usize) -> Self {
+        self.choice.index = Some(index);
+        self
+    }
+
+    /// Asks for an adapter whose name contains this, in any letter case.
+    pub fn name(mut self, part: impl Into<String>) -> Self {
+        self.choice.name = Some(part.into());
+        self
+    }
+
+    /// Asks for a graphics API: `vulkan`, `metal`, `dx12` or `gl`.
+    pub fn backend(mut self, api: impl Into<String>) -> Self {
+        self.choice.backend = Some(api.into());
+        self
+    }
+
+    /// Refuses software adapters, which are far slower than the CPU backend.
+    pub fn hardware_only(mut self) -> Self {
+        self.choice.hardware = true;
+        self
+    }
+
+    /// Uses an application's device and queue instead of opening one. The device needs at least
+    /// WebGPU's default compute limits, and keeps its own error and device-lost callbacks.
+    pub fn device(mut self, device: wgpu::Device, queue: wgpu::Queue) -> Self {
+        self.shared = Some((device, queue));
+        self
+    }
+
+    /// Holds to WebGPU's default limits and uses no optional feature, as the weakest adapter would.
+    pub fn default_limits(mut self) -> Self {
+        self.portable = true;
+        self
+    }
+
+    /// Pretends that a binding holds at most this many bytes (1,024 or more), so that small tensors
+    /// take the paths of huge ones.
+    pub fn max_binding(mut self, bytes: usize) -> Self {
+        self.max_binding = Some(bytes);
+        self
+    }
+
+    /// Pretends that a dispatch holds at most this many workgroups.
+    pub fn max_workgroups(mut self, count: u32) -> Self {
+        self.max_workgroups = Some(count);
+        self
+    }
+
+    pub(crate) fn open(self) -> Result<Opened> {
+        let binding = self.max_binding.unwrap_or(usize::MAX);
+        ensure!(
+            binding >= SMALLEST_BINDING,
+            Argument,
+            "a binding of {binding} bytes is below the least, {SMALLEST_BINDING}"
+        );
+        ensure!(self.max_workgroups != Some(0), Argument, "a dispatch needs at least one workgroup");
+        let owned = self.shared.is_none();
+        let (adapter, device, queue) = match self.shared.clone() {
+            Some((device, queue)) => (AdapterInfo::new(0, device.adapter_info()), device, queue),
+            None => self.request()?,
+        };
+
+        let (mut limits, mut features) = (device.limits(), device.features());
+        let least = wgpu::Limits::defaults();
+        ensure!(
+            limits.max_storage_buffers_per_shader_stage >= LEAST_STORAGE_BUFFERS
+                && limits.max_compute_invocations_per_workgroup
+                    >= least.max_compute_invocations_per_workgroup
+                && limits.max_compute_workgroup_storage_size
+                    >= least.max_compute_workgroup_storage_size,
+            NoDevice,
+            "{adapter} is below WebGPU's default limits of 8 storage buffers, and 256 invocations \
+             and 16 KiB for a workgroup"
+        );
+        if self.portable {
+            (limits, features) = (limits.or_worse_values_from(&least), wgpu::Features::empty());
+        }
+        let largest = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
+        let capabilities = Capabilities {
+            max_binding: 1 << binding.min(largest.min(LARGEST_BINDING) as usize).ilog2(),
+            max_workgroups: (limits.max_compute_workgroups_per_dimension)
+                .min(self.max_workgroups.unwrap_or(u32::MAX)),
+            slabs: (limits.max_storage_buffers_per_shader_stage - OWN_BINDINGS).min(MOST_SLABS) as _,
+            float64: features.contains(wgpu::Features::SHADER_F64),
+            subgroups: features.contains(wgpu::Features::SUBGROUP),
+            timestamps: features.contains(wgpu::Features::TIMESTAMP_QUERY),
+        };
+        Ok(Opened { adapter, device, queue, capabilities, owned })
+    }
+
+    fn request(&self) -> Result<(AdapterInfo, wgpu::Device, wgpu::Queue)> {
+        use wgpu::Features;
+        let (info, adapter) = self.choice.find()?;
+        let mut descriptor = wgpu::DeviceDescriptor {
+            label: Some("ndkeel"),
+            required_limits: adapter.limits(),
+            // The context pools memory, so wgpu need not hoard any.
+            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            ..Default::default()
+        };
+        if self.portable {
+            let defaults = wgpu::Limits::defaults();
+            descriptor.required_limits = defaults.or_worse_values_from(&adapter.limits());
+        } else {
+            let useful = Features::SHADER_F64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+            descriptor.required_features = adapter.features() & useful;
+        }
+        let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
+            .map_err(|why| error!(NoDevice, "{info} cannot be opened: {why}"))?;
+        Ok((info, device, queue))
+    }
+}
+
+pub(crate) struct Opened {
+    pub(crate) adapter: AdapterInfo,
+    pub(crate) device: wgpu::Device,
+    pub(crate) queue: wgpu::Queue,
+    pub(crate) capabilities: Capabilities,
+    /// Whether the device's callbacks are ours to set.
+    pub(crate) owned: bool,
+}
+
+/// What kernels may use of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Capabilities {
+    /// The bytes in the largest slab. A larger tensor spans several.
+    pub max_binding: usize,
+    /// The workgroups in one dispatch.
+    pub max_workgroups: u32,
+    /// The slabs that one dispatch may bind.
+    pub slabs: usize,
+    /// Whether shaders can compute in float64.
+    pub float64: bool,
+    /// Whether shaders have subgroup operations.
+    pub subgroups: bool,
+    /// Whether the device can time its own work.
+    pub timestamps: bool,
+}
