@@ -77,7 +77,7 @@ impl<'a> Scratch<'a> {
         let (taken, rest) =
             std::mem::take(&mut self.free).split_at_mut(Self::room::<T>(len) / LINE);
         self.free = rest;
-        &mut bytemuck::cast_slice_mut(taken)[..len]
+        bytemuck::cast_slice_mut(&mut bytemuck::cast_slice_mut::<_, u8>(taken)[..len * size_of::<T>()])
     }
 
     /// What is left, lent for a while.
