@@ -192,7 +192,7 @@ impl Block {
         }
         self.state().mark_freed();
         drop(held);
-        self.storage().free(self.context());
+        self.storage().free(self.context().pool(), self.root_block().len());
         Ok(())
     }
 
@@ -281,7 +281,7 @@ impl Block {
 impl Drop for Node {
     #[inline]
     fn drop(&mut self) {
-        self.storage.release(&self.context);
+        self.storage.release(self.context.pool(), self.len);
         for watcher in self.watchers.get_mut().iter().filter_map(Weak::upgrade) {
             watcher.dropped(*self.id.get_mut());
         }

@@ -3,9 +3,12 @@
 use std::{
     mem,
     ptr::{self, NonNull},
-    sync::atomic::{
-        AtomicPtr,
-        Ordering::{Acquire, Release},
+    sync::{
+        Arc,
+        atomic::{
+            AtomicPtr,
+            Ordering::{Acquire, Release},
+        },
     },
 };
 
@@ -13,7 +16,11 @@ use ndkeel_core::Result;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use crate::{Block, Context, Segment, borrow, host::ALIGNMENT};
+use crate::{
+    Block, Segment, borrow,
+    host::ALIGNMENT,
+    pool::{CountedSlab, Pool},
+};
 
 /// Stands for the address of memory that has none: a device's, or that of an empty block.
 const NO_ADDRESS: *mut u8 = ptr::without_provenance_mut(ALIGNMENT);
@@ -25,69 +32,68 @@ pub(super) struct Storage {
     memory: Mutex<Memory>,
 }
 
+/// Two words, so that making and dropping a small host block moves next to nothing.
 #[derive(Default)]
 enum Memory {
     #[default]
     Absent,
-    Pooled(Segment),
-    /// From the pool, in any number of segments but one.
-    Pieces(Vec<Segment>),
-    /// Adopted, or cut from an arena.
-    Lent {
-        segment: Segment,
-        _arena: Option<Block>,
-    },
+    /// The front of a host slab from the pool.
+    Slab(Arc<CountedSlab>),
+    Segments(Box<Segments>),
     Freed,
+}
+
+struct Segments {
+    list: SmallVec<[Segment; 1]>,
+    /// Whether they go back to the pool. If not, they were adopted or cut from an arena.
+    pooled: bool,
+    _arena: Option<Block>,
 }
 
 impl Memory {
     #[inline]
-    fn allocate(context: &Context, len: usize) -> Result<Self> {
-        let pool = context.pool();
-        if (1..=pool.max_slab).contains(&len) {
-            return Ok(Self::Pooled(pool.allocate(len, len)?));
+    fn allocate(pool: &Pool, len: usize) -> Result<Self> {
+        if pool.is_host && len > 0 {
+            return pool.allocate_slab(len).map(Self::Slab);
         }
-        let mut pieces = Vec::new();
-        for start in (0..len).step_by(pool.max_slab) {
-            match pool.allocate(pool.max_slab.min(len - start), len) {
-                Ok(segment) => pieces.push(segment),
-                Err(error) => {
-                    Self::Pieces(pieces).release(context);
-                    return Err(error);
-                }
-            }
-        }
-        Ok(Self::Pieces(pieces))
+        Self::allocate_segments(pool, len)
     }
 
-    #[inline]
-    fn segments(&self) -> &[Segment] {
-        match self {
-            Self::Pooled(segment) | Self::Lent { segment, .. } => std::slice::from_ref(segment),
-            Self::Pieces(segments) => segments,
-            Self::Absent | Self::Freed => &[],
+    fn allocate_segments(pool: &Pool, len: usize) -> Result<Self> {
+        let mut list = SmallVec::new();
+        for start in (0..len).step_by(pool.max_slab) {
+            let segment = pool.allocate_range(pool.max_slab.min(len - start), len);
+            let segment = segment.inspect_err(|_| pool.release_ranges(list.drain(..)))?;
+            list.push(segment);
         }
+        Ok(Self::Segments(Box::new(Segments { list, pooled: true, _arena: None })))
     }
 
     #[inline]
     fn address(&self) -> *mut u8 {
-        let address = self.segments().first().map(Segment::address);
+        let address = match self {
+            Self::Slab(slab) => Some(slab.host_address()),
+            Self::Segments(segments) => segments.list.first().map(Segment::address),
+            Self::Absent | Self::Freed => None,
+        };
         address.filter(|address| !address.is_null()).unwrap_or(NO_ADDRESS)
     }
 
+    /// Gives back the memory of a root of `len` bytes.
     #[inline]
-    fn release(self, context: &Context) {
+    fn release(self, pool: &Pool, len: usize) {
         match self {
-            Self::Pooled(segment) => context.pool().release(segment),
-            Self::Pieces(pieces) => pieces.into_iter().for_each(|it| context.pool().release(it)),
-            Self::Absent | Self::Lent { .. } | Self::Freed => {}
+            Self::Slab(slab) => pool.release_slab(slab, len),
+            Self::Segments(segments) if segments.pooled => pool.release_ranges(segments.list),
+            Self::Segments(_) | Self::Absent | Self::Freed => {}
         }
     }
 }
 
 impl Storage {
     pub(super) fn lent(segment: Segment, arena: Option<Block>) -> Self {
-        let memory = Memory::Lent { segment, _arena: arena };
+        let segments = Segments { list: [segment].into(), pooled: false, _arena: arena };
+        let memory = Memory::Segments(Box::new(segments));
         Self { address: AtomicPtr::new(memory.address()), memory: Mutex::new(memory) }
     }
 
@@ -107,7 +113,7 @@ impl Storage {
             return Err(borrow::freed(root));
         }
         // The pool may call reclaim hooks, so the lock is taken afterwards and a race undone.
-        let fresh = Memory::allocate(root.context(), root.len())?;
+        let fresh = Memory::allocate(root.context().pool(), root.len())?;
         let mut memory = self.memory.lock();
         if let Memory::Absent = *memory {
             self.address.store(fresh.address(), Release);
@@ -115,15 +121,22 @@ impl Storage {
             return Ok(());
         }
         drop(memory);
-        fresh.release(root.context());
+        fresh.release(root.context().pool(), root.len());
         if root.is_freed() { Err(borrow::freed(root)) } else { Ok(()) }
     }
 
     /// The parts of the segments that hold `len` bytes from `offset`.
     pub(super) fn clip(&self, offset: usize, len: usize) -> SmallVec<[Segment; 1]> {
         let memory = self.memory.lock();
+        let segments = match &*memory {
+            Memory::Slab(slab) if len > 0 => {
+                return [Segment { slab: slab.clone(), offset, len }].into();
+            }
+            Memory::Segments(segments) => segments.list.as_slice(),
+            _ => &[],
+        };
         let mut next = 0;
-        let clipped = memory.segments().iter().filter_map(|segment| {
+        let clipped = segments.iter().filter_map(|segment| {
             let start = next;
             next += segment.len;
             let (from, to) = (offset.max(start), (offset + len).min(next));
@@ -136,16 +149,16 @@ impl Storage {
         clipped.collect()
     }
 
-    pub(super) fn free(&self, context: &Context) {
+    pub(super) fn free(&self, pool: &Pool, len: usize) {
         let mut memory = self.memory.lock();
         self.address.store(ptr::null_mut(), Release);
         let old = mem::replace(&mut *memory, Memory::Freed);
         drop(memory);
-        old.release(context);
+        old.release(pool, len);
     }
 
     #[inline]
-    pub(super) fn release(&mut self, context: &Context) {
-        mem::take(self.memory.get_mut()).release(context);
+    pub(super) fn release(&mut self, pool: &Pool, len: usize) {
+        mem::take(self.memory.get_mut()).release(pool, len);
     }
 }

@@ -1,9 +1,9 @@
 //! Run-time borrows, which let safe code share blocks between threads.
 //!
-//! A root has many readers or one writer. Three rules exclude deadlock: a launch takes its roots in
+//! A root has many readers or one writer. Three rules exclude deadlock: a launch waits for its roots in
 //! a fixed order; nobody waits for a host view; and a thread that is inside a launch never waits.
-#![allow(unsafe_code)]
 
+mod claim;
 mod monitor;
 mod set;
 mod state;
@@ -11,10 +11,12 @@ mod state;
 use std::{cell::Cell, fmt, marker::PhantomData, sync::MutexGuard};
 
 use ndkeel_core::{Error, Result, ensure, error};
-use smallvec::SmallVec;
 
 pub use self::set::BorrowSet;
-use self::state::Refusal;
+use self::{
+    claim::{Claim, Few},
+    state::Refusal,
+};
 pub(crate) use self::{
     monitor::Monitor,
     state::{Hold, State},
@@ -30,79 +32,6 @@ pub enum Access {
     Write,
     /// Writes every byte before it reads any, so nothing is zeroed.
     Overwrite,
-}
-
-/// What the uses of one root need, as bits that merge by union.
-type Needs = u8;
-const CONTENTS: Needs = 1;
-const EXCLUSIVE: Needs = 2;
-const ZEROS: Needs = 4;
-
-#[derive(Clone, Copy)]
-struct Claim<B> {
-    root: B,
-    needs: Needs,
-}
-
-/// Room for the operands of any one op but a concatenation.
-type Claims<'a> = SmallVec<[Claim<&'a Block>; 6]>;
-
-impl<B> Claim<B> {
-    #[inline]
-    fn writes(&self) -> bool {
-        self.needs & EXCLUSIVE != 0
-    }
-
-    #[inline]
-    fn hold(&self) -> Hold {
-        if self.writes() { Hold::Write } else { Hold::Read }
-    }
-
-    fn as_ref(&self) -> Claim<&B> {
-        Claim { root: &self.root, needs: self.needs }
-    }
-}
-
-impl<'a> Claim<&'a Block> {
-    /// `None` for a read of a frozen block, which nothing can disturb.
-    #[inline]
-    fn new(block: &'a Block, access: Access) -> Option<Self> {
-        let root = block.root_block();
-        let needs = match access {
-            Access::Read if root.is_frozen() => return None,
-            Access::Read => CONTENTS,
-            Access::Overwrite if block.len() == root.len() => EXCLUSIVE,
-            Access::Write | Access::Overwrite => EXCLUSIVE | ZEROS,
-        };
-        Some(Self { root, needs })
-    }
-}
-
-/// Leaves one claim for each root, in the order in which roots are taken.
-#[inline]
-fn merge(claims: &mut Claims<'_>) {
-    claims.sort_unstable_by_key(|claim| claim.root.key());
-    claims.dedup_by(|later, kept| {
-        let same = later.root == kept.root;
-        kept.needs |= if same { later.needs } else { 0 };
-        same
-    });
-}
-
-/// Checks, allocates and zeroes roots that are held as their claims say.
-#[inline]
-fn prepare<'a>(claims: impl Iterator<Item = Claim<&'a Block>> + Clone) -> Result<()> {
-    for claim in claims.clone().filter(|claim| claim.needs & CONTENTS != 0) {
-        claim.root.ensure_initialized()?;
-    }
-    for claim in claims {
-        claim.root.allocate()?;
-        if claim.needs & ZEROS != 0 && !claim.root.is_initialized() {
-            // SAFETY: the root is allocated, and a claim that needs zeros is exclusive.
-            unsafe { claim.root.zero_root() }?;
-        }
-    }
-    Ok(())
 }
 
 /// The right to use some blocks' bytes, through their addresses or segments, until it is dropped.
@@ -124,11 +53,18 @@ fn prepare<'a>(claims: impl Iterator<Item = Claim<&'a Block>> + Clone) -> Result
 /// ```
 #[must_use = "dropping a borrow ends it"]
 pub struct Borrow<'a> {
-    claims: Claims<'a>,
-    set: Option<&'a mut BorrowSet>,
+    few: Few<'a>,
+    many: Many<'a>,
     committed: bool,
     /// It counts in its thread's `DEPTH`, so it may be shared but not sent.
     _thread: PhantomData<MutexGuard<'a, ()>>,
+}
+
+/// The claims of a borrow that has no [`Few`], sorted.
+enum Many<'a> {
+    None,
+    Listed(Vec<Claim<&'a Block>>),
+    Set(&'a mut BorrowSet),
 }
 
 impl<'a> Borrow<'a> {
@@ -138,23 +74,18 @@ impl<'a> Borrow<'a> {
     /// already. Launches on other threads are waited for. A conflict with a host view is `Busy`, and
     /// so is any conflict if this thread has another `Borrow`. Those errors, and `Uninitialized`,
     /// `Freed` and `ReadOnly`, come before anything has changed.
-    #[inline]
+    #[inline(always)]
     pub fn take(uses: impl IntoIterator<Item = (&'a Block, Access)>) -> Result<Self> {
-        let mut claims = Claims::new();
-        for (block, access) in uses {
-            if let Some(claim) = Claim::new(block, access) {
-                claims.push(claim);
+        let mut few = Few::default();
+        let mut claims = uses.into_iter().filter_map(|(block, access)| Claim::new(block, access));
+        while let Some(claim) = claims.next() {
+            if !few.add(claim) {
+                return Self::of_many(few.iter().chain([claim]).chain(claims).collect());
             }
         }
-        merge(&mut claims);
-        for (count, claim) in claims.iter().enumerate() {
-            if let Err(error) = acquire(claim.root, claim.hold()) {
-                claims[..count].iter().for_each(|held| release(held.root, held.hold(), false));
-                return Err(error);
-            }
-        }
-        let borrow = Self::new(claims, None);
-        prepare(borrow.claims.iter().copied())?;
+        few.acquire()?;
+        let borrow = Self::new(few, Many::None);
+        borrow.few.prepare()?;
         Ok(borrow)
     }
 
@@ -171,9 +102,10 @@ impl<'a> Borrow<'a> {
             let index = claims.binary_search_by_key(&root, |claim| key(&claim.root)).ok()?;
             Some(claims[index].writes())
         }
-        let writes = match &self.set {
-            Some(set) => find(&set.claims, block.key(), Block::key),
-            None => find(&self.claims, block.key(), |root| root.key()),
+        let writes = match &self.many {
+            Many::None => self.few.iter().find(|it| it.root.same_root(block)).map(|it| it.writes()),
+            Many::Listed(claims) => find(claims, block.key(), |root| root.key()),
+            Many::Set(set) => find(&set.claims, block.key(), Block::key),
         };
         match access {
             Access::Read => writes.is_some() || block.is_frozen(),
@@ -186,16 +118,29 @@ impl<'a> Borrow<'a> {
         Ok(())
     }
 
+    fn of_many(mut claims: Vec<Claim<&'a Block>>) -> Result<Self> {
+        claim::merge(&mut claims);
+        claim::acquire_all(&claims)?;
+        Self::new(Few::default(), Many::Listed(claims)).prepared()
+    }
+
     fn of_set(set: &'a mut BorrowSet) -> Result<Self> {
-        let borrow = Self::new(Claims::new(), Some(set));
-        borrow.set.as_deref().map_or(Ok(()), BorrowSet::prepare)?;
-        Ok(borrow)
+        Self::new(Few::default(), Many::Set(set)).prepared()
+    }
+
+    fn prepared(self) -> Result<Self> {
+        match &self.many {
+            Many::None => {}
+            Many::Listed(claims) => claim::prepare(claims.iter().copied())?,
+            Many::Set(set) => set.prepare()?,
+        }
+        Ok(self)
     }
 
     #[inline]
-    fn new(claims: Claims<'a>, set: Option<&'a mut BorrowSet>) -> Self {
+    fn new(few: Few<'a>, many: Many<'a>) -> Self {
         DEPTH.with(|depth| depth.set(depth.get() + 1));
-        Self { claims, set, committed: false, _thread: PhantomData }
+        Self { few, many, committed: false, _thread: PhantomData }
     }
 }
 
@@ -203,19 +148,17 @@ impl Drop for Borrow<'_> {
     #[inline]
     fn drop(&mut self) {
         DEPTH.with(|depth| depth.set(depth.get() - 1));
-        for claim in &self.claims {
-            release(claim.root, claim.hold(), self.committed && claim.writes());
-        }
-        if let Some(set) = &mut self.set {
-            set.finish(self.committed);
+        match &mut self.many {
+            Many::None => self.few.release(self.committed),
+            Many::Listed(claims) => claim::release_all(claims.iter().copied(), self.committed),
+            Many::Set(set) => set.finish(self.committed),
         }
     }
 }
 
 impl fmt::Debug for Borrow<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let roots = self.set.as_ref().map_or(self.claims.len(), |set| set.claims.len());
-        write!(f, "Borrow({roots} blocks)")
+        f.debug_struct("Borrow").finish_non_exhaustive()
     }
 }
 

@@ -4,7 +4,10 @@ use std::{fmt, mem, sync::Arc};
 
 use ndkeel_core::Result;
 
-use super::{Access, Borrow, Claim, Claims, acquire, merge, prepare};
+use super::{
+    Access, Borrow, acquire,
+    claim::{Claim, merge, prepare},
+};
 use crate::{Block, Context};
 
 /// The blocks of a plan, merged and ordered once.
@@ -26,7 +29,7 @@ impl BorrowSet {
         context: &Context,
         uses: impl IntoIterator<Item = (&'a Block, Access)>,
     ) -> Result<Self> {
-        let mut claims = Claims::new();
+        let mut claims = Vec::new();
         for (block, access) in uses {
             context.ensure_same(block.context())?;
             claims.extend(Claim::new(block, access));

@@ -82,11 +82,10 @@ struct Cache {
 
 impl Cache {
     #[inline]
-    fn lend(&mut self, slab: Arc<CountedSlab>, offset: usize, len: usize) -> Segment {
+    fn count(&mut self, len: usize) {
         self.live += len;
         self.peak_live = self.peak_live.max(self.live);
         self.allocations += 1;
-        Segment { slab, offset, len }
     }
 
     fn hoards(&self) -> bool {
@@ -124,25 +123,33 @@ impl Pool {
         if bytes <= self.limit().min(largest) { Ok(()) } else { Err(self.out_of_memory(bytes)) }
     }
 
-    /// Memory for `len` bytes, from 1 to `max_slab`, of a block of `total` bytes.
+    /// A host slab for a block of `len` bytes, which is not zero.
     #[inline]
-    pub(crate) fn allocate(&self, len: usize, total: usize) -> Result<Segment> {
-        match self.reuse(len) {
-            Some(segment) => Ok(segment),
-            None => self.reclaiming(total, &mut || self.grow(len)),
+    pub(crate) fn allocate_slab(&self, len: usize) -> Result<Arc<CountedSlab>> {
+        match self.reuse_slab(len) {
+            Some(slab) => Ok(slab),
+            None => Ok(self.reclaiming(len, &mut || self.grow(len))?.slab),
         }
     }
 
-    /// Takes back what [`allocate`](Self::allocate) gave.
     #[inline]
-    pub(crate) fn release(&self, segment: Segment) {
+    pub(crate) fn release_slab(&self, slab: Arc<CountedSlab>, len: usize) {
         let mut cache = self.cache.lock();
-        cache.live -= segment.len;
-        if self.is_host {
-            let misfit = cache.bins.put(segment.slab);
-            drop(cache);
-            drop(misfit);
-        } else {
+        cache.live -= len;
+        let misfit = cache.bins.put(slab);
+        drop(cache);
+        drop(misfit);
+    }
+
+    /// Device memory for `len` bytes, from 1 to `max_slab`, of a block of `total` bytes.
+    pub(crate) fn allocate_range(&self, len: usize, total: usize) -> Result<Segment> {
+        self.reuse(len).map_or_else(|| self.reclaiming(total, &mut || self.grow(len)), Ok)
+    }
+
+    pub(crate) fn release_ranges(&self, segments: impl IntoIterator<Item = Segment>) {
+        let mut cache = self.cache.lock();
+        for segment in segments {
+            cache.live -= segment.len;
             cache.ranges.put(&segment.slab, segment.offset, self.padded(segment.len));
         }
     }
@@ -205,13 +212,19 @@ impl Pool {
     }
 
     #[inline]
-    fn reuse(&self, len: usize) -> Option<Segment> {
+    fn reuse_slab(&self, len: usize) -> Option<Arc<CountedSlab>> {
         let mut cache = self.cache.lock();
-        let (slab, offset) = match self.is_host {
-            true => (cache.bins.take(len)?, 0),
-            false => cache.ranges.take(self.padded(len))?,
-        };
-        Some(cache.lend(slab, offset, len))
+        cache.bins.take(len).inspect(|_| cache.count(len))
+    }
+
+    fn reuse(&self, len: usize) -> Option<Segment> {
+        if self.is_host {
+            return self.reuse_slab(len).map(|slab| Segment { slab, offset: 0, len });
+        }
+        let mut cache = self.cache.lock();
+        let (slab, offset) = cache.ranges.take(self.padded(len))?;
+        cache.count(len);
+        Some(Segment { slab, offset, len })
     }
 
     /// Serves `len` bytes from a new slab, or gives `None` if there is no room for one.
@@ -235,7 +248,8 @@ impl Pool {
             cache.ranges.add(slab.clone(), least);
         }
         cache.slab_allocations += 1;
-        Ok(Some(cache.lend(slab, 0, len)))
+        cache.count(len);
+        Ok(Some(Segment { slab, offset: 0, len }))
     }
 
     /// The size of slab to make for `len` bytes when there is room to choose.

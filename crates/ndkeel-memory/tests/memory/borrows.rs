@@ -56,6 +56,20 @@ fn uses_of_one_root_merge() {
 }
 
 #[test]
+fn a_borrow_may_name_any_number_of_blocks() {
+    let context = Context::host();
+    let blocks: Vec<_> = (0..20).map(|_| context.block(1).unwrap()).collect();
+    let uses = || blocks.iter().chain(&blocks).map(|block| (block, Write));
+    let view = blocks[9].view_mut::<u8>().unwrap();
+    assert_eq!(kind(Borrow::take(uses())), ErrorKind::Busy);
+    drop(view);
+    let borrow = Borrow::take(uses()).unwrap();
+    assert!(uses().all(|(block, access)| borrow.covers(block, access)));
+    borrow.commit();
+    assert!(blocks.iter().all(|block| block.to_vec::<u8>().unwrap() == [0]));
+}
+
+#[test]
 fn a_refused_borrow_changes_and_holds_nothing() {
     both_forms(|launch| {
         let context = Context::host();
