@@ -1,0 +1,141 @@
+//! `conv2d` as an implicit product: filters times patches, which are gathered a block at a time.
+
+use std::ops::Range;
+
+use ndkeel_core::Result;
+
+use super::filters::Filters;
+use super::matrix::Matrix;
+use super::micro::{Patches, Routines};
+use super::operand::{Operand, Output, Tile};
+use super::product::{Multiplier, Product, Right};
+use super::stencil::{Kind, Stencil};
+use super::tiling::{ROW_PREFERENCE, Tiling};
+use super::windows::Windows;
+use crate::kernel::{Kernel, Needs, Phase, Slot};
+use crate::lowering::Epilogue;
+use crate::scratch::Scratch;
+
+/// What a convolution and a pool have in common.
+pub(super) struct Images {
+    pub routines: &'static Routines,
+    pub windows: Windows,
+    pub count: usize,
+    /// Of the input and of the output.
+    pub channels: [usize; 2],
+    /// The elements from one image to the next, in the input and in the output.
+    pub steps: [isize; 2],
+    /// The first input image, with a row for each channel.
+    pub planes: Matrix,
+    pub output: Output,
+}
+
+impl Images {
+    /// The settings are the kernel, stride, padding and dilation.
+    pub(super) fn new(
+        routines: &'static Routines,
+        [input, output]: [Operand<'_>; 2],
+        [kernel, stride, padding, dilation]: [[usize; 2]; 4],
+        epilogue: Option<Epilogue>,
+    ) -> Self {
+        let size = |image: Operand<'_>| [image.extent(2), image.extent(1)];
+        let input_steps = [input.stride(2), input.stride(1)];
+        Self {
+            routines,
+            windows: Windows { input: size(input), input_steps, output: size(output), kernel, stride, padding, dilation },
+            count: output.extent(4),
+            channels: [input.extent(3), output.extent(3)],
+            steps: [input.stride(4), output.stride(4)],
+            planes: Matrix { column: input.merged_stride(2).unwrap_or(0), ..input.matrix(3, 0) },
+            output: Output::of_images(output, epilogue),
+        }
+    }
+
+    /// An image's planes from a channel on.
+    pub(super) fn planes(&self, image: usize, channel: usize) -> Matrix {
+        self.planes.shifted(image as isize * self.steps[0]).at(channel, 0)
+    }
+
+    pub(super) fn tile(&self, image: usize, channels: Range<usize>, pixels: Range<usize>) -> Tile {
+        let (offset, rows_before) = (image as isize * self.steps[1], image * self.channels[1]);
+        Tile { offset, rows_before, rows: channels, columns: pixels }
+    }
+}
+
+/// With one input channel and at most this many filters a group, a product would have too few
+/// rows to repay gathering its patches.
+const DEPTHWISE_FILTERS: usize = 4;
+
+/// Chooses the kernel for a convolution, by its shape alone.
+pub(super) fn lower(images: Images, weight: Operand<'_>, bias: Option<Operand<'_>>, groups: usize, slot: &mut Slot) {
+    let [inputs, outputs] = images.channels.map(|count| count / groups);
+    let depthwise = inputs == 1 && outputs <= DEPTHWISE_FILTERS;
+    let filters = Filters::new(images.routines, weight, bias, depthwise);
+    if depthwise {
+        return slot.put(Stencil::new(images, Kind::Depthwise(filters)));
+    }
+    let tiling = Tiling::new([outputs, images.windows.pixels()], images.routines.column_block(), ROW_PREFERENCE);
+    slot.put(Conv { images, filters, groups, tiling });
+}
+
+struct Conv {
+    images: Images,
+    filters: Filters,
+    groups: usize,
+    tiling: Tiling,
+}
+
+impl Conv {
+    fn largest(&self) -> [usize; 3] {
+        let [rows, columns] = self.tiling.largest();
+        [rows, columns, self.filters.len()]
+    }
+}
+
+impl Kernel for Conv {
+    fn needs(&self) -> Needs {
+        let Images { routines, ref output, .. } = self.images;
+        let scratch = Multiplier::room(routines, self.largest()) + output.room(routines, self.tiling.largest());
+        Needs { scratch, ..self.filters.needs(routines) }
+    }
+
+    fn phase(&self, phase: usize) -> Phase {
+        self.filters.copying(phase).unwrap_or_else(|| {
+            let Images { routines, windows, count, channels, .. } = self.images;
+            let each = routines.cost([channels[1] / self.groups, windows.pixels(), self.filters.len()]);
+            Phase { parts: count * self.groups * self.tiling.parts(), cost: (count * self.groups) as f32 * each }
+        })
+    }
+
+    unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+        let Images { routines, ref windows, ref output, channels, .. } = self.images;
+        let Some((weights, bias)) = self.filters.copy_or_get(routines, phase, parts.clone(), &scratch) else {
+            return Ok(());
+        };
+        let multiplier = Multiplier::new(routines, self.largest(), &mut scratch);
+        let stage = output.stage(routines, self.tiling.largest(), &mut scratch);
+        let [inputs, outputs] = channels.map(|count| count / self.groups);
+        // With one tap that sees every pixel, the patches are the image itself.
+        let pointwise = [windows.kernel, windows.stride, windows.padding] == [[1; 2], [1; 2], [0; 2]]
+            && self.images.planes.column != 0;
+        self.tiling.visit(parts, |matrix, rows, pixels| {
+            let (image, group) = (matrix / self.groups, matrix % self.groups);
+            let (planes, top) = (self.images.planes(image, group * inputs), group * outputs + rows.start);
+            let tile = self.images.tile(image, top..top + rows.len(), pixels.clone());
+            let gather = |rows, to| {
+                let patches = Patches { windows, planes, rows, pixels: pixels.clone(), to };
+                (routines.reading(planes.dtype).patches)(&patches);
+            };
+            let product = Product {
+                rows: rows.len(),
+                columns: pixels.len(),
+                depth: self.filters.len(),
+                left: weights.at(top, 0),
+                right: if pointwise { Right::Matrix(planes.at(0, pixels.start)) } else { Right::Gathered(&gather) },
+                sums: output.sums(&tile, stage),
+                addend: bias.map(|bias| bias.at(top, 0)),
+            };
+            multiplier.run(&product, &mut |rows| output.finish(routines, (&tile, stage), rows, &mut scratch))
+        })
+    }
+}

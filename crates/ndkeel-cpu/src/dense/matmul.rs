@@ -1,0 +1,267 @@
+//! `matmul` and `linear`.
+//!
+//! A sum is added up in three levels: terms into blocks, blocks into spans, and spans into the
+//! total. Only a very long sum has several spans. They are then computed by any threads in a first
+//! phase, and added in a second.
+
+use std::ops::Range;
+
+use ndkeel_core::Result;
+
+use super::batch::Batch;
+use super::frozen::Packed;
+use super::matrix::Matrix;
+use super::micro::Routines;
+use super::operand::{Operand, Output, Tile};
+use super::product::{DEPTH_BLOCK, Multiplier, Product, Right};
+use super::tiling::{ROW_PREFERENCE, Tiling, pieces};
+use crate::kernel::{Kernel, Needs, Phase};
+use crate::lowering::Epilogue;
+use crate::scratch::Scratch;
+
+/// The terms of a span: more than a network layer has, and few enough blocks to round well.
+const SPAN: usize = 64 * DEPTH_BLOCK;
+
+/// From this length on, a lone dot product spreads its terms over the lanes.
+const LONG_DOT: usize = 32;
+
+/// The terms of a dot product's block, which its lanes share.
+const DOT_BLOCK: usize = 4 * DEPTH_BLOCK;
+
+/// A smaller weight stays in L1, where packing gains nothing.
+const PACKED_ELEMENTS: usize = 4096;
+
+pub(super) struct Matmul {
+    routines: &'static Routines,
+    /// Steps the left operand, the right operand and the output.
+    batch: Batch<3>,
+    rows: usize,
+    depth: usize,
+    left: Matrix,
+    right: Matrix,
+    packed: Option<Packed>,
+    bias: Option<Matrix>,
+    output: Output,
+    tiling: Tiling,
+    is_dot: bool,
+}
+
+/// What one call of [`Kernel::run`] works with.
+struct Bench {
+    multiplier: Multiplier,
+    /// Rows for a dot product's two operands and for its blocks' sums.
+    dot: Option<Matrix>,
+}
+
+impl Matmul {
+    /// `left @ right`, as NumPy has it.
+    #[inline]
+    pub(super) fn matmul(
+        routines: &'static Routines,
+        [left, right, output]: [Operand<'_>; 3],
+        epilogue: Option<Epilogue>,
+    ) -> Self {
+        let [has_rows, has_columns] = [left, right].map(|side| usize::from(side.shape.len() > 1));
+        let own_axes = has_rows + has_columns;
+        let mut batch = Batch::default();
+        for back in (1..=output.shape.len() - own_axes).rev() {
+            let strides = [left.stride(back + 2), right.stride(back + 2), output.stride(back + own_axes)];
+            batch.push(output.extent(back + own_axes), strides);
+        }
+        let columns = if has_columns == 1 { right.extent(1) } else { 1 };
+        let matrices = [
+            left.matrix(2, 1),
+            right.matrix(1 + has_columns, has_columns),
+            output.matrix(has_rows * own_axes, has_columns),
+        ];
+        Self::new(routines, batch, [left.extent(2), columns, left.extent(1)], matrices, None, epilogue)
+    }
+
+    /// `input @ weight.T + bias`.
+    pub(super) fn linear(
+        routines: &'static Routines,
+        [input, weight, output]: [Operand<'_>; 3],
+        bias: Option<Operand<'_>>,
+        epilogue: Option<Epilogue>,
+    ) -> Self {
+        let mut batch = Batch::default();
+        for back in (3..=output.shape.len()).rev() {
+            batch.push(output.extent(back), [input.stride(back), 0, output.stride(back)]);
+        }
+        let size = [input.extent(2), weight.extent(2), input.extent(1)];
+        let matrices = [input.matrix(2, 1), weight.matrix(1, 2), output.matrix(2, 1)];
+        Self::new(routines, batch, size, matrices, bias.map(|bias| bias.matrix(0, 1)), epilogue)
+    }
+
+    #[inline]
+    fn new(
+        routines: &'static Routines,
+        mut batch: Batch<3>,
+        [mut rows, mut columns, depth]: [usize; 3],
+        [mut left, mut right, mut output]: [Matrix; 3],
+        mut bias: Option<Matrix>,
+        epilogue: Option<Epilogue>,
+    ) -> Self {
+        // This changes the order of the sum, so it goes by the shape, before strides have a say.
+        let is_dot = rows == 1 && columns == 1 && depth >= LONG_DOT;
+        // Matrices that share their right operand and follow each other are one taller matrix.
+        let stacked = |[next_left, next_right, next_output]: [isize; 3]| {
+            let below = [left, output].map(|matrix| matrix.row.wrapping_mul(rows as isize));
+            !is_dot && next_right == 0 && (rows == 1 || [next_left, next_output] == below)
+        };
+        if let Some((count, strides)) = batch.pop_if(stacked) {
+            if rows == 1 {
+                (left.row, output.row) = (strides[0], strides[2]);
+            }
+            rows *= count;
+        }
+        if columns == 1 && rows >= routines.panel {
+            // Vectors run along rows, so one long column is computed as its transpose.
+            (left, right, output) = (right.transposed(), left.transposed(), output.transposed());
+            (rows, columns, bias) = (1, rows, bias.map(Matrix::transposed));
+            batch.swap(0, 1);
+        } else if columns == 1 {
+            (right.column, output.column) = (1, 1);
+        }
+        let tiling = Tiling::new([rows, columns], routines.column_block(), ROW_PREFERENCE);
+        let output = Output { matrix: output, columns, lines: None, epilogue };
+        Self { routines, batch, rows, depth, left, right, packed: None, bias, output, tiling, is_dot }
+    }
+
+    /// The right operand with its rows and columns, if it starts at `start` and packing it for
+    /// good would pay.
+    pub(super) fn packable(&self, start: *mut u8) -> Option<(Matrix, [usize; 2])> {
+        let size = [self.depth, self.output.columns];
+        let worthwhile = size[1] >= self.routines.panel && size[0] * size[1] >= PACKED_ELEMENTS;
+        let distinct = self.right.row != 0 && self.right.column != 0;
+        let shared = self.right.start == start && self.batch.is_still(1);
+        (worthwhile && distinct && shared).then_some((self.right, size))
+    }
+
+    pub(super) fn use_packed(&mut self, packed: Packed) {
+        self.tiling = Tiling::new([self.rows, self.output.columns], self.routines.column_block(), 1);
+        self.packed = Some(packed);
+    }
+
+    fn spans(&self) -> usize {
+        self.depth.div_ceil(SPAN).max(1)
+    }
+
+    /// The largest product that it asks for.
+    fn largest(&self) -> [usize; 3] {
+        let [rows, columns] = self.tiling.largest();
+        [rows, columns, self.depth]
+    }
+
+    /// The product of a tile over some terms, without a bias.
+    #[inline]
+    fn product(&self, offsets: [isize; 3], tile: &Tile, terms: Range<usize>, sums: Matrix) -> Product<'_> {
+        let right = match &self.packed {
+            Some(packed) => {
+                Right::Packed(packed.panels().at(terms.start, self.routines.panels(tile.columns.start)))
+            }
+            None => Right::Matrix(self.right.shifted(offsets[1]).at(terms.start, tile.columns.start)),
+        };
+        Product {
+            rows: tile.rows.len(),
+            columns: tile.columns.len(),
+            depth: terms.len(),
+            left: self.left.shifted(offsets[0]).at(tile.rows.start, terms.start),
+            right,
+            sums,
+            addend: None,
+        }
+    }
+
+    /// Computes a product of at most a span.
+    #[inline]
+    unsafe fn compute(
+        &self,
+        bench: &Bench,
+        product: &Product<'_>,
+        finished: &mut dyn FnMut(Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let routines = self.routines;
+        let (Some(staged), Right::Matrix(right)) = (bench.dot, product.right) else {
+            return bench.multiplier.run(product, finished);
+        };
+        let block_sums = staged.at(2, 0);
+        for (block, terms) in pieces(0..product.depth, DOT_BLOCK).enumerate() {
+            let [left, right] = [(0, product.left), (1, right.transposed())].map(|(row, side)| {
+                routines.as_rows(side.at(0, terms.start), [1, terms.len()], staged.at(row, 0))
+            });
+            (routines.dots)(&left, [1, terms.len()], right.start, block_sums.at(0, block).start);
+        }
+        let depth = product.depth.div_ceil(DOT_BLOCK);
+        let right = Right::Matrix(Matrix { column: 1, ..routines.ones() });
+        bench.multiplier.run(&Product { depth, left: block_sums, right, ..*product }, finished)
+    }
+
+    /// Where one span's sums for a tile wait between the phases.
+    fn span_sums(&self, shared: *mut u8, [matrix, span]: [usize; 2], tile: &Tile) -> Matrix {
+        let top = (matrix * self.spans() + span) * self.rows + tile.rows.start;
+        Matrix::rows(shared, self.routines.dtype, self.output.columns).at(top, tile.columns.start)
+    }
+}
+
+impl Kernel for Matmul {
+    fn needs(&self) -> Needs {
+        let routines = self.routines;
+        let scratch = Multiplier::room(routines, self.largest())
+            + self.output.room(routines, self.tiling.largest())
+            + if self.is_dot { routines.room(3 * DOT_BLOCK) } else { 0 };
+        if self.depth <= SPAN {
+            return Needs { scratch, ..Needs::default() };
+        }
+        let sums = (self.batch.len() * self.rows * self.output.columns).saturating_mul(self.spans());
+        Needs { phases: 2, scratch, shared: routines.room(sums) }
+    }
+
+    fn phase(&self, phase: usize) -> Phase {
+        let (copies, depth) = if phase == 0 { (self.spans(), self.depth) } else { (1, self.spans()) };
+        let each = self.routines.cost([self.rows, self.output.columns, depth]);
+        Phase { parts: self.batch.len() * copies * self.tiling.parts(), cost: self.batch.len() as f32 * each }
+    }
+
+    unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+        let (routines, spans, shared) = (self.routines, self.spans(), scratch.shared::<u8>());
+        let bench = Bench {
+            multiplier: Multiplier::new(routines, self.largest(), &mut scratch),
+            dot: self.is_dot.then(|| routines.take(&mut scratch, [3, DOT_BLOCK])),
+        };
+        let stage = self.output.stage(routines, self.tiling.largest(), &mut scratch);
+        self.tiling.visit(parts, |index, rows, columns| {
+            let is_partial = spans > 1 && phase == 0;
+            let [matrix, span] = if is_partial { [index / spans, index % spans] } else { [index, 0] };
+            let offsets = self.batch.offsets(matrix);
+            let tile = Tile { offset: offsets[2], rows_before: matrix * self.rows, rows, columns };
+            let terms = span * SPAN..self.depth.min((span + 1) * SPAN);
+            if is_partial {
+                let sums = self.span_sums(shared, [matrix, span], &tile);
+                return self.compute(&bench, &self.product(offsets, &tile, terms, sums), &mut |_| Ok(()));
+            }
+
+            let sums = self.output.sums(&tile, stage);
+            let addend = self.bias.map(|bias| bias.at(tile.rows.start, tile.columns.start));
+            let product = Product { addend, ..self.product(offsets, &tile, terms, sums) };
+            let mut finish = |rows| self.output.finish(routines, (&tile, stage), rows, &mut scratch);
+            if spans == 1 {
+                return self.compute(&bench, &product, &mut finish);
+            }
+            let first_span = self.span_sums(shared, [matrix, 0], &tile);
+            let next_span = (self.rows * self.output.columns) as isize;
+            for row in 0..product.rows {
+                bench.multiplier.multiply(&Product {
+                    rows: 1,
+                    depth: spans,
+                    left: routines.ones(),
+                    right: Right::Matrix(Matrix { row: next_span, ..first_span.at(row, 0) }),
+                    sums: sums.at(row, 0),
+                    addend: addend.map(|bias| bias.at(row, 0)),
+                    ..product
+                })?;
+            }
+            finish(0..product.rows)
+        })
+    }
+}

@@ -1,0 +1,150 @@
+//! A job's operands as matrices, and the way from a tile of sums to the output.
+
+use std::ops::Range;
+
+use ndkeel_core::{DType, Result, View};
+
+use super::matrix::Matrix;
+use super::micro::Routines;
+use crate::lowering::Epilogue;
+use crate::scratch::Scratch;
+
+/// A strided array at a known address.
+#[derive(Clone, Copy)]
+pub(super) struct Operand<'a> {
+    /// The element whose indices are all zero.
+    pub start: *mut u8,
+    pub dtype: DType,
+    pub shape: &'a [usize],
+    pub strides: &'a [isize],
+}
+
+impl<'a> Operand<'a> {
+    /// A view of the memory that begins at `memory`.
+    #[inline]
+    pub(super) fn new(memory: *mut u8, dtype: DType, view: View<'a>) -> Self {
+        let start = memory.wrapping_add(view.offset() * dtype.size());
+        Self { start, dtype, shape: view.shape(), strides: view.strides() }
+    }
+
+    /// The extent of an axis, counted from 1 at the last. Missing axes broadcast.
+    #[inline]
+    pub(super) fn extent(&self, back: usize) -> usize {
+        self.shape.len().checked_sub(back).map_or(1, |axis| self.shape[axis])
+    }
+
+    /// The stride of an axis, counted from 1 at the last. It is zero where the operand broadcasts.
+    #[inline]
+    pub(super) fn stride(&self, back: usize) -> isize {
+        if self.extent(back) == 1 { 0 } else { self.strides[self.shape.len() - back] }
+    }
+
+    /// The matrix over two axes, counted from 1 at the last. Zero stands for an added axis.
+    #[inline]
+    pub(super) fn matrix(&self, rows: usize, columns: usize) -> Matrix {
+        let stride = |back| if back == 0 { 0 } else { self.stride(back) };
+        Matrix { start: self.start, dtype: self.dtype, row: stride(rows), column: stride(columns) }
+    }
+
+    /// The one stride with which the last `count` axes can be walked, if there is one.
+    pub(super) fn merged_stride(&self, count: usize) -> Option<isize> {
+        let mut long = (1..=count).filter(|&back| self.extent(back) > 1).peekable();
+        let step = long.peek().map_or(1, |&back| self.stride(back));
+        let next = |reach: isize, back| {
+            (self.stride(back) == reach).then(|| reach.wrapping_mul(self.extent(back) as isize))
+        };
+        long.try_fold(step, next).map(|_| step)
+    }
+}
+
+/// Where a kernel's results go: matrices whose rows follow each other in row-major order.
+#[derive(Clone)]
+pub(super) struct Output {
+    /// The first matrix.
+    pub matrix: Matrix,
+    pub columns: usize,
+    /// If a row is an image that one stride cannot walk: its width, and the step between lines.
+    pub lines: Option<(usize, isize)>,
+    pub epilogue: Option<Epilogue>,
+}
+
+/// A tile of one of the output's matrices.
+#[derive(Clone)]
+pub(super) struct Tile {
+    /// The elements from the first matrix to this one.
+    pub offset: isize,
+    /// The rows in all the matrices before this one.
+    pub rows_before: usize,
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+}
+
+impl Output {
+    /// The output of a convolution or a pool: a row of pixels for each channel.
+    pub(super) fn of_images(output: Operand<'_>, epilogue: Option<Epilogue>) -> Self {
+        let (merged, width) = (output.merged_stride(2), output.extent(1));
+        Self {
+            matrix: Matrix { column: merged.unwrap_or(output.stride(1)), ..output.matrix(3, 1) },
+            columns: output.extent(2) * width,
+            lines: merged.is_none().then(|| (width, output.stride(2))),
+            epilogue,
+        }
+    }
+
+    /// Whether sums can be kept in the output itself.
+    #[inline]
+    fn is_direct(&self, routines: &Routines) -> bool {
+        self.matrix.has_rows_of(routines.dtype) && self.lines.is_none()
+    }
+
+    /// The scratch for [`stage`](Self::stage) and [`finish`](Self::finish).
+    #[inline]
+    pub(super) fn room(&self, routines: &Routines, [rows, columns]: [usize; 2]) -> usize {
+        let staged = if self.is_direct(routines) { 0 } else { routines.room(rows * columns) };
+        staged + self.epilogue.as_ref().map_or(0, Epilogue::scratch_bytes)
+    }
+
+    /// Room for the sums of a tile, unless the output can hold them.
+    #[inline]
+    pub(super) fn stage(&self, routines: &Routines, size: [usize; 2], scratch: &mut Scratch<'_>) -> Option<Matrix> {
+        (!self.is_direct(routines)).then(|| routines.take(scratch, size))
+    }
+
+    /// Where a tile's sums are kept.
+    #[inline]
+    pub(super) fn sums(&self, tile: &Tile, stage: Option<Matrix>) -> Matrix {
+        stage.unwrap_or(self.matrix.shifted(tile.offset).at(tile.rows.start, tile.columns.start))
+    }
+
+    /// Moves some of a tile's rows, counted from its top, to the output, and runs the epilogue.
+    ///
+    /// # Safety
+    ///
+    /// The tile lies in the output and belongs to this thread, and those sums are final.
+    #[inline]
+    pub(super) unsafe fn finish(
+        &self,
+        routines: &Routines,
+        (tile, stage): (&Tile, Option<Matrix>),
+        rows: Range<usize>,
+        scratch: &mut Scratch<'_>,
+    ) -> Result<()> {
+        let (top, Range { start: left, end: right }) = (tile.rows.start + rows.start, tile.columns.clone());
+        if let Some(stage) = stage {
+            let (width, step) = self.lines.unwrap_or((self.columns, 0));
+            for line in left / width..right.div_ceil(width) {
+                let (first, end) = (left.max(line * width), right.min((line + 1) * width));
+                let to = self.matrix.shifted(tile.offset + line as isize * step);
+                let from = stage.at(rows.start, first - left);
+                routines.write(from, [rows.len(), end - first], to.at(top, first - line * width));
+            }
+        }
+        let Some(epilogue) = &self.epilogue else { return Ok(()) };
+        let first = (tile.rows_before + top) * self.columns + left;
+        if right - left == self.columns {
+            return epilogue.apply(first..first + rows.len() * self.columns, scratch.rest());
+        }
+        let mut starts = (0..rows.len()).map(|row| first + row * self.columns);
+        starts.try_for_each(|start| epilogue.apply(start..start + right - left, scratch.rest()))
+    }
+}

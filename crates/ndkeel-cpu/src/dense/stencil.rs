@@ -1,0 +1,155 @@
+//! Pools and depthwise convolutions: each output channel folds the windows of one input channel.
+//!
+//! The runs of a stretch of pixels are listed once and then applied to many channels.
+
+use std::ops::Range;
+
+use ndkeel_core::Result;
+
+use super::conv::Images;
+use super::filters::Filters;
+use super::micro::{self, Fold, STENCIL_CHANNELS};
+use super::product::DEPTH_BLOCK;
+use super::tiling::pieces;
+use super::windows::{Pixels, Run};
+use crate::kernel::{Kernel, Needs, Phase};
+use crate::scratch::Scratch;
+
+/// The runs listed at a time, unless one vector needs more. They take half of L1.
+const LISTED_RUNS: usize = 640;
+
+/// The planes of a part: enough to repay the listing of their runs.
+const PART_PLANES: usize = 64;
+
+/// The fewest pixels of a part, so that planes are read in streams that prefetchers can follow.
+const PART_PIXELS: usize = 1024;
+
+pub(super) enum Kind {
+    Max,
+    Mean,
+    Depthwise(Filters),
+}
+
+pub(super) struct Stencil {
+    images: Images,
+    kind: Kind,
+}
+
+impl Stencil {
+    pub(super) fn new(images: Images, kind: Kind) -> Self {
+        Self { images, kind }
+    }
+
+    fn filters(&self) -> Option<&Filters> {
+        if let Kind::Depthwise(filters) = &self.kind { Some(filters) } else { None }
+    }
+
+    /// The room in the list: a vector more always fits while it has fewer than [`LISTED_RUNS`].
+    fn capacity(&self) -> usize {
+        self.images.windows.most_runs(self.images.routines.lanes).saturating_add(LISTED_RUNS + 1)
+    }
+
+    /// The sets of planes, and the stretches of pixels in each.
+    fn counts(&self) -> [usize; 2] {
+        let Images { count, channels, windows, .. } = self.images;
+        [(count * channels[1]).div_ceil(PART_PLANES), windows.pixels().div_ceil(PART_PIXELS)]
+    }
+
+    /// Lists the runs of the first few of some pixels. Returns how many of each it took.
+    fn list(&self, pixels: Range<usize>, runs: &mut [Run]) -> (usize, usize) {
+        let (windows, mut seen) = (&self.images.windows, Pixels::default());
+        let (mut len, mut taken) = (0, 0);
+        for vector in pieces(pixels, self.images.routines.lanes) {
+            taken += vector.len();
+            seen.place(windows, vector);
+            let (first, across, mut in_block) = (len, seen.reach(windows, 1), 0);
+            for down in seen.reach(windows, 0) {
+                for across in across.clone() {
+                    let before = len;
+                    seen.runs(windows, [down, across], |run| {
+                        runs[len] = run;
+                        len += 1;
+                    });
+                    in_block += usize::from(len > before);
+                    if in_block == DEPTH_BLOCK && !matches!(self.kind, Kind::Max) {
+                        (runs[len - 1].ends, in_block) = (Run::ENDS_BLOCK, 0);
+                    }
+                }
+            }
+            if len == first {
+                (runs[len], len) = (Run::default(), len + 1);
+            }
+            runs[len - 1].ends = Run::ENDS_VECTOR;
+            if len >= LISTED_RUNS {
+                break;
+            }
+        }
+        (len, taken)
+    }
+}
+
+impl Kernel for Stencil {
+    fn needs(&self) -> Needs {
+        let Images { routines, ref output, .. } = self.images;
+        let scratch = Scratch::room::<Run>(self.capacity())
+            .saturating_add(output.room(routines, [STENCIL_CHANNELS, PART_PIXELS]));
+        Needs { scratch, ..self.filters().map_or(Needs::default(), |filters| filters.needs(routines)) }
+    }
+
+    fn phase(&self, phase: usize) -> Phase {
+        self.filters().and_then(|filters| filters.copying(phase)).unwrap_or_else(|| {
+            let Images { routines, count, channels, windows, .. } = self.images;
+            let vectors = (count * channels[1] * windows.pixels().div_ceil(routines.lanes)) as f32;
+            Phase { parts: self.counts().iter().product(), cost: vectors * (2.0 + windows.taps() as f32 / 2.0) }
+        })
+    }
+
+    unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+        let Images { routines, ref windows, ref output, count, channels: [inputs, outputs], .. } = self.images;
+        let fold = match &self.kind {
+            Kind::Max => Fold::Max,
+            Kind::Mean => Fold::Mean(windows.kernel[0] as f64 * windows.kernel[1] as f64),
+            Kind::Depthwise(filters) => match filters.copy_or_get(routines, phase, parts.clone(), &scratch) {
+                Some((weights, bias)) => Fold::Weighted(weights, bias),
+                None => return Ok(()),
+            },
+        };
+        let runs = scratch.take::<Run>(self.capacity());
+        let stage = output.stage(routines, [STENCIL_CHANNELS, PART_PIXELS], &mut scratch);
+        let (stencil, copies) = (routines.reading(self.images.planes.dtype).stencil, outputs / inputs);
+        let sets = self.counts()[0];
+        // Consecutive parts have the same pixels, and so share a list.
+        for stretch in parts.start / sets..parts.end.div_ceil(sets) {
+            let [first, end] = [parts.start, parts.end].map(|part| {
+                (part.saturating_sub(stretch * sets).min(sets) * PART_PLANES).min(count * outputs)
+            });
+            let mut pixels = stretch * PART_PIXELS..windows.pixels().min((stretch + 1) * PART_PIXELS);
+            while !pixels.is_empty() {
+                let (len, taken) = self.list(pixels.clone(), runs);
+                for image in first / outputs..end.div_ceil(outputs) {
+                    let before = image * outputs;
+                    let own = first.saturating_sub(before)..outputs.min(end - before);
+                    for channels in pieces(own, STENCIL_CHANNELS) {
+                        let tile = self.images.tile(image, channels.clone(), pixels.start..pixels.start + taken);
+                        let plane = |index: usize| {
+                            let channel = (channels.start + index).min(channels.end - 1);
+                            self.images.planes(image, channel / copies).start.cast_const()
+                        };
+                        stencil(&micro::Stencil {
+                            fold: fold.skip(channels.start),
+                            channels: channels.len(),
+                            planes: std::array::from_fn(plane),
+                            step: windows.lane_step(),
+                            runs: &runs[..len],
+                            pixels: taken,
+                            to: output.sums(&tile, stage),
+                        });
+                        output.finish(routines, (&tile, stage), 0..channels.len(), &mut scratch)?;
+                    }
+                }
+                pixels.start += taken;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,124 @@
+//! Cuts a batch of matrices into parts for the scheduler, and joins ranges of parts into tiles.
+//!
+//! Parts are small, so that any number of threads can share them evenly. Consecutive parts are
+//! computed as one rectangle, so a thread that gets many packs each operand as seldom as it can.
+
+use std::ops::Range;
+
+use ndkeel_core::Result;
+
+use super::product::ROW_CHUNK;
+
+/// The columns of a part: whole panels on every instruction set.
+pub(super) const PART_COLUMNS: usize = 64;
+
+/// The most rows of a tile. They repay packing to within a per cent, and their sums stay in L3.
+pub(super) const MOST_ROWS: usize = 24 * ROW_CHUNK;
+
+/// The `row_preference` of a product that packs its right operand: packing costs about this many
+/// times more than reading the left operand again.
+pub(super) const ROW_PREFERENCE: usize = 4;
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Tiling {
+    /// The rows and columns of each matrix.
+    size: [usize; 2],
+    /// The most rows and columns of a tile.
+    largest: [usize; 2],
+    /// The axis along which threads split a matrix first.
+    major: usize,
+}
+
+impl Tiling {
+    const PART: [usize; 2] = [ROW_CHUNK, PART_COLUMNS];
+
+    /// Tiles have at most `most_columns`, which is whole panels. Threads that split the rows each
+    /// pack the same columns, so they do that only if there are `row_preference` times as many.
+    pub(super) fn new(size: [usize; 2], most_columns: usize, row_preference: usize) -> Self {
+        let major = usize::from(size[0] / row_preference <= size[1]);
+        Self { size, largest: [size[0].min(MOST_ROWS), size[1].min(most_columns)], major }
+    }
+
+    /// The most rows and columns of a tile.
+    pub(super) fn largest(&self) -> [usize; 2] {
+        self.largest
+    }
+
+    fn counts(&self) -> [usize; 2] {
+        [0, 1].map(|axis| self.size[axis].div_ceil(Self::PART[axis]))
+    }
+
+    /// The parts of one matrix.
+    pub(super) fn parts(&self) -> usize {
+        self.counts().iter().product()
+    }
+
+    /// Visits the matrix number, rows and columns of tiles that cover some parts.
+    #[inline]
+    pub(super) fn visit(
+        &self,
+        mut parts: Range<usize>,
+        mut visit: impl FnMut(usize, Range<usize>, Range<usize>) -> Result<()>,
+    ) -> Result<()> {
+        let (counts, major, minor) = (self.counts(), self.major, 1 - self.major);
+        let each = counts[0] * counts[1];
+        while !parts.is_empty() {
+            let (matrix, mut ranges) = (parts.start / each, [0..counts[0], 0..counts[1]]);
+            let within = parts.start % each;
+            if within > 0 || parts.len() < each {
+                let (line, along) = (within / counts[minor], within % counts[minor]);
+                let lines = if along == 0 { parts.len() / counts[minor] } else { 0 };
+                ranges[major] = line..counts[major].min(line + lines.max(1));
+                ranges[minor] = along..counts[minor].min(along + parts.len());
+            }
+            parts.start += ranges[0].len() * ranges[1].len();
+            let [rows, columns] = [0, 1].map(|axis| {
+                let part = Self::PART[axis];
+                ranges[axis].start * part..self.size[axis].min(ranges[axis].end * part)
+            });
+            for rows in pieces(rows, self.largest[0]) {
+                for columns in pieces(columns.clone(), self.largest[1]) {
+                    visit(matrix, rows.clone(), columns)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Cuts a range into pieces of `len`, and a last that may be shorter.
+#[inline]
+pub(super) fn pieces(mut range: Range<usize>, len: usize) -> impl Iterator<Item = Range<usize>> {
+    std::iter::from_fn(move || {
+        let start = range.start;
+        range.start = range.end.min(start.saturating_add(len));
+        (start < range.end).then_some(start..range.start)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_grouping_of_parts_covers_each_element_once() {
+        for size in [[1, 1], [100, 700], [1300, 70], [49, 64]] {
+            let tiling = Tiling::new(size, 128, 1);
+            for group in [1, 2, 5, 7, 1000] {
+                let mut seen = vec![0u8; 3 * size[0] * size[1]];
+                for parts in pieces(0..3 * tiling.parts(), group) {
+                    let mark = |matrix: usize, rows: Range<usize>, columns: Range<usize>| {
+                        assert!(rows.len() <= MOST_ROWS && columns.len() <= 128);
+                        for row in rows {
+                            let row = &mut seen[(matrix * size[0] + row) * size[1]..];
+                            row[columns.clone()].iter_mut().for_each(|count| *count += 1);
+                        }
+                        Ok(())
+                    };
+                    tiling.visit(parts, mark).unwrap();
+                }
+                assert!(seen.iter().all(|&count| count == 1), "{size:?} in groups of {group}");
+            }
+        }
+    }
+}

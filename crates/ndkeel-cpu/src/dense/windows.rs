@@ -1,0 +1,161 @@
+//! Which input pixels a sliding window sees.
+//!
+//! Output pixels are numbered row by row and taken a vector at a time, across the ends of rows, so
+//! small images fill their vectors. What one tap of the window sees for such a vector is a few
+//! [`Run`]s, each one masked load. Padding is the lanes that no run has, and is never stored.
+
+use std::ops::Range;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::vector::{MAX_LANES, first_lanes};
+
+/// The geometry of a convolution or a pool. Each pair is (down, across).
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Windows {
+    pub input: [usize; 2],
+    /// The strides of the input, in elements.
+    pub input_steps: [isize; 2],
+    pub output: [usize; 2],
+    pub kernel: [usize; 2],
+    pub stride: [usize; 2],
+    pub padding: [usize; 2],
+    pub dilation: [usize; 2],
+}
+
+impl Windows {
+    pub(super) fn taps(&self) -> usize {
+        self.kernel[0].saturating_mul(self.kernel[1])
+    }
+
+    pub(super) fn pixels(&self) -> usize {
+        self.output[0] * self.output[1]
+    }
+
+    /// The elements between what neighbouring lanes of a run see.
+    pub(super) fn lane_step(&self) -> isize {
+        match self.output[1] {
+            1 => 1,
+            _ => self.input_steps[1].wrapping_mul(self.stride[1] as isize),
+        }
+    }
+
+    /// A bound on the runs of a vector of `lanes` pixels, over all taps.
+    pub(super) fn most_runs(&self, lanes: usize) -> usize {
+        let rows = ((lanes - 1).div_ceil(self.output[1]) + 1).min(self.output[0]);
+        let down = self.kernel[0].min(self.input[0]);
+        let across = self.kernel[1].min(self.input[1].saturating_mul(lanes));
+        rows.saturating_mul(down).saturating_mul(across)
+    }
+}
+
+/// Some lanes of a vector that see evenly spaced elements of a plane.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub(super) struct Run {
+    /// Where lane 0 would look, which may be outside the plane.
+    pub offset: isize,
+    /// The tap's number, row by row.
+    pub tap: usize,
+    /// `lanes` with a zero after each bit, to load every second element.
+    pub spread: u32,
+    pub lanes: u16,
+    /// In a stencil, what is complete after this run.
+    pub ends: u16,
+}
+
+// SAFETY: its fields are integers, with no padding between or after them.
+unsafe impl Zeroable for Run {}
+// SAFETY: as for `Zeroable`.
+unsafe impl Pod for Run {}
+
+impl Run {
+    pub(super) const ENDS_NOTHING: u16 = 0;
+    /// A partial sum, which is set aside so that a large window stays accurate.
+    pub(super) const ENDS_BLOCK: u16 = 1;
+    pub(super) const ENDS_VECTOR: u16 = 2;
+}
+
+/// The lanes of a vector that lie in one row of the output.
+#[derive(Clone, Copy, Default)]
+struct Segment {
+    /// The input pixel under the first tap of the first lane.
+    corner: [isize; 2],
+    first_lane: usize,
+    len: usize,
+}
+
+/// One vector of output pixels.
+#[derive(Default)]
+pub(super) struct Pixels {
+    segments: [Segment; MAX_LANES],
+    count: usize,
+}
+
+impl Pixels {
+    /// Moves to other pixels, at most a vector of them.
+    #[inline]
+    pub(super) fn place(&mut self, windows: &Windows, pixels: Range<usize>) {
+        let width = windows.output[1];
+        let (mut pixel, mut first_lane) = ([pixels.start / width, pixels.start % width], 0);
+        self.count = 0;
+        while first_lane < pixels.len() {
+            let len = (width - pixel[1]).min(pixels.len() - first_lane);
+            let corner = |axis: usize| {
+                (pixel[axis] * windows.stride[axis]) as isize - windows.padding[axis] as isize
+            };
+            self.segments[self.count] = Segment { corner: [corner(0), corner(1)], first_lane, len };
+            (pixel, first_lane, self.count) = ([pixel[0] + 1, 0], first_lane + len, self.count + 1);
+        }
+    }
+
+    /// The taps along an axis outside which these pixels see only padding.
+    pub(super) fn reach(&self, windows: &Windows, axis: usize) -> Range<usize> {
+        let (mut low, mut high) = (isize::MAX, isize::MIN);
+        for segment in &self.segments[..self.count] {
+            let spread = if axis == 1 { (segment.len - 1) * windows.stride[1] } else { 0 };
+            low = low.min(segment.corner[axis]);
+            high = high.max(segment.corner[axis] + spread as isize);
+        }
+        let taps = |distance: isize| (distance.max(0) as usize).div_ceil(windows.dilation[axis]);
+        taps(-high)..taps(windows.input[axis] as isize - low).min(windows.kernel[axis])
+    }
+
+    /// Visits the runs of one tap.
+    #[inline(always)]
+    pub(super) fn runs(&self, windows: &Windows, tap: [usize; 2], mut visit: impl FnMut(Run)) {
+        let (stride, step) = (windows.stride[1], windows.lane_step());
+        let mut run = Run { tap: tap[0].wrapping_mul(windows.kernel[1]).wrapping_add(tap[1]), ..Run::default() };
+        // One more turn, with no segment, hands over the last run.
+        for index in 0..=self.count {
+            let (mut offset, mut lanes) = (0, 0..0);
+            if index < self.count {
+                let Segment { corner, first_lane, len } = self.segments[index];
+                let y = corner[0] + (tap[0] * windows.dilation[0]) as isize;
+                let x = corner[1] + (tap[1] * windows.dilation[1]) as isize;
+                // How many lanes look left of a column.
+                let before = |column: usize| match column as isize - x {
+                    ..=0 => 0,
+                    gap if gap as usize > (len - 1) * stride => len,
+                    gap if stride == 1 => gap as usize,
+                    gap => (gap as usize).div_ceil(stride),
+                };
+                lanes = first_lane + before(0)..first_lane + before(windows.input[1]);
+                if y as usize >= windows.input[0] || lanes.is_empty() {
+                    continue;
+                }
+                offset = (y * windows.input_steps[0])
+                    .wrapping_add(x.wrapping_mul(windows.input_steps[1]))
+                    .wrapping_sub(step.wrapping_mul(first_lane as isize));
+            }
+            // Where the input is as wide as the output, one load spans several rows.
+            if run.lanes != 0 && (offset != run.offset || index == self.count) {
+                visit(run);
+                (run.lanes, run.spread) = (0, 0);
+            }
+            run.offset = offset;
+            run.lanes |= (first_lanes(lanes.end) - first_lanes(lanes.start)) as u16;
+            run.spread |= ((1u64 << (2 * lanes.end)) - (1 << (2 * lanes.start))) as u32 & 0x5555_5555;
+        }
+    }
+}
