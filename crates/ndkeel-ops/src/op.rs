@@ -61,16 +61,37 @@ pub enum Family {
     Fused = 22,
 }
 
+/// Each family with its name, in the order of the discriminants.
+const FAMILIES: [(Family, &str); 23] = [
+    (Family::Creation, "creation"),
+    (Family::View, "view"),
+    (Family::Unary, "unary"),
+    (Family::Activation, "activation"),
+    (Family::Binary, "binary"),
+    (Family::Ternary, "ternary"),
+    (Family::Cast, "cast"),
+    (Family::Reduce, "reduce"),
+    (Family::IndexReduce, "index_reduce"),
+    (Family::PairReduce, "pair_reduce"),
+    (Family::Scan, "scan"),
+    (Family::Sort, "sort"),
+    (Family::Join, "join"),
+    (Family::Index, "index"),
+    (Family::Triangle, "triangle"),
+    (Family::Pad, "pad"),
+    (Family::Matmul, "matmul"),
+    (Family::Layer, "layer"),
+    (Family::Softmax, "softmax"),
+    (Family::Random, "random"),
+    (Family::Aggregate, "aggregate"),
+    (Family::Custom, "custom"),
+    (Family::Fused, "fused"),
+];
+
 impl Family {
     /// The name in the op reference, such as `index_reduce`.
     pub const fn name(self) -> &'static str {
-        #[rustfmt::skip]
-        const NAMES: [&str; 23] = [
-            "creation", "view", "unary", "activation", "binary", "ternary", "cast", "reduce",
-            "index_reduce", "pair_reduce", "scan", "sort", "join", "index", "triangle", "pad",
-            "matmul", "layer", "softmax", "random", "aggregate", "custom", "fused",
-        ];
-        NAMES[self as usize]
+        FAMILIES[self as usize].1
     }
 }
 
@@ -115,9 +136,8 @@ impl Op {
 
     /// The built-in or custom op with this [`code`](Self::code).
     pub fn from_code(code: u64) -> Option<Self> {
-        let custom = Some(Self::custom(code as u16));
-        let mut known = custom.into_iter().chain(entries().map(|entry| entry.op));
-        known.find(|op| u64::from(op.code()) == code)
+        let op = Self::new(FAMILIES.get((code >> 16) as usize)?.0, code as u16);
+        (op.family == Family::Custom || op.entry().is_some()).then_some(op)
     }
 
     /// Family and number in one word: `family << 16 | number`.

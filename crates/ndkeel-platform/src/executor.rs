@@ -1,0 +1,230 @@
+//! The one way from a job to a kernel.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ndkeel_core::{Result, ensure, error};
+use ndkeel_memory::{Access, Borrow};
+use ndkeel_ops::random::Key;
+use ndkeel_ops::{Action, Type};
+use ndkeel_surface::{Job, Surface};
+
+use crate::helper::Registered;
+use crate::shadow::Shadow;
+use crate::{Backend, Batch, Invocation, Registry};
+
+/// Runs jobs and surfaces on one backend. Clones share the backend, the registry and the counters.
+#[derive(Clone, Debug)]
+pub struct Executor {
+    backend: Arc<dyn Backend>,
+    registry: Arc<Registry>,
+    host: Option<Arc<Executor>>,
+    fallbacks: Arc<AtomicU64>,
+}
+
+/// Who runs a job.
+#[derive(Clone)]
+pub(crate) enum Runner {
+    Builtin,
+    Helper(Arc<Registered>),
+    /// The host's executor, by a route of its own.
+    Host(Box<Route>),
+}
+
+/// The choice for one job, and who was passed over for what reason.
+#[derive(Clone)]
+pub(crate) struct Route {
+    pub(crate) runner: Runner,
+    pub(crate) declined: Vec<(String, String)>,
+}
+
+impl Route {
+    pub(crate) const PLAIN: Self = Self { runner: Runner::Builtin, declined: Vec::new() };
+
+    pub(crate) fn is_builtin(&self) -> bool {
+        matches!(self.runner, Runner::Builtin)
+    }
+}
+
+impl Executor {
+    /// A strict executor: a job that the backend cannot run is an error.
+    pub fn new(backend: Arc<dyn Backend>) -> Self {
+        let (registry, engine) = (Arc::new(Registry::new()), backend.context().device().engine());
+        for (op, helper) in backend.helpers() {
+            registry.register(op, engine, -1, helper);
+        }
+        Self { backend, registry, host: None, fallbacks: Arc::default() }
+    }
+
+    /// Lets `host` run what the backend cannot, on copies of the operands.
+    #[must_use]
+    pub fn with_fallback(self, host: Arc<dyn Backend>) -> Self {
+        let registry = self.registry.clone();
+        let host = Self { backend: host, registry, host: None, fallbacks: Arc::default() };
+        Self { host: Some(Arc::new(host)), ..self }
+    }
+
+    /// The backend.
+    #[inline]
+    pub fn backend(&self) -> &Arc<dyn Backend> {
+        &self.backend
+    }
+
+    /// The helpers and custom ops.
+    #[inline]
+    pub fn registry(&self) -> &Registry {
+        &self.registry
+    }
+
+    /// How many jobs have run on the host because the device could not.
+    pub fn fallbacks(&self) -> u64 {
+        self.fallbacks.load(Relaxed)
+    }
+
+    /// Runs one job, with no packing or planning.
+    #[inline]
+    pub fn run(&self, job: &Job<'_>) -> Result<()> {
+        self.run_keyed(job, None, None).map_err(|error| job.blame(error))
+    }
+
+    /// Plans a surface, chooses each job's kernel, and allocates. `resizable` lists the jobs that
+    /// [`Batch::resize`] may change.
+    pub fn plan(&self, surface: Surface, resizable: &[usize]) -> Result<Batch> {
+        self.backend.context().ensure_same(surface.context())?;
+        Batch::new(self.clone(), surface, resizable)
+    }
+
+    #[inline]
+    fn run_keyed(&self, job: &Job<'_>, key: Option<Key>, route: Option<&Route>) -> Result<()> {
+        self.backend.context().ensure_same(job.output().block().context())?;
+        let chosen;
+        let route = match route {
+            None if self.is_plain(job) => None,
+            None => {
+                chosen = self.route(job)?;
+                Some(&chosen)
+            }
+            route => route,
+        };
+        // Foreign code gets zeros, so that what it fails to write is nobody else's data.
+        let guarded = |(block, access)| match (access, route) {
+            (Access::Overwrite, Some(route)) if !route.is_builtin() => (block, Access::Write),
+            _ => (block, access),
+        };
+        let mut borrow = Borrow::take(job.accesses().map(guarded))?;
+        let key =
+            key.unwrap_or_else(|| self.draw(matches!(job.action(), Action::Random(_)).into()));
+        match route {
+            _ if job.is_empty() => {}
+            None => self.backend.run(&mut Invocation::new(job, key, None))?,
+            Some(route) => self.perform(route, job, key, &mut borrow)?,
+        }
+        borrow.commit();
+        Ok(())
+    }
+
+    /// Takes `streams` random streams from the context's generator.
+    #[inline]
+    pub(crate) fn draw(&self, streams: u64) -> Key {
+        if streams == 0 {
+            return Key::default();
+        }
+        let (seed, first) = self.backend.context().generator().reserve(streams);
+        Key::new(seed, first)
+    }
+
+    /// Whether the built-in kernel runs the job, with nobody else to ask.
+    #[inline]
+    pub(crate) fn is_plain(&self, job: &Job<'_>) -> bool {
+        !self.registry.may_have(job.op())
+            && !matches!(job.action(), Action::Custom)
+            && self.backend.supports(job).is_ok()
+    }
+
+    /// Asks the helpers in turn, then the backend, then the host.
+    pub(crate) fn route(&self, job: &Job<'_>) -> Result<Route> {
+        let (op, device) = (job.op(), self.backend.context().device());
+        let custom = job.action() == Action::Custom;
+        if custom {
+            let inputs: Vec<_> = job.inputs().iter().map(|input| input.ty()).collect();
+            let result = self.registry.resolve(op, &inputs, job.args())?;
+            let (result, output) = (Type::new(result.dtype(), result.shape()), job.output());
+            ensure!(result == output.ty(), Shape, "gives {result}, but the output is {output}");
+        }
+        let mut declined = Vec::new();
+        for helper in self.registry.candidates(op, device.engine()).iter().flat_map(|it| it.iter())
+        {
+            let off = self.registry.is_off(op, helper);
+            match if off { Err("turned off".into()) } else { helper.usable(job)? } {
+                Ok(()) => return Ok(Route { runner: Runner::Helper(helper.clone()), declined }),
+                Err(reason) => declined.push((helper.name().into(), reason)),
+            }
+        }
+        let verdict =
+            if custom { Err("it has no kernel".into()) } else { self.backend.supports(job) };
+        let Err(reason) = verdict else { return Ok(Route { runner: Runner::Builtin, declined }) };
+        let Some(host) = &self.host else {
+            return Err(error!(
+                Unsupported,
+                "{device} cannot run this ({reason}), and may not fall back to the host"
+            ));
+        };
+        declined.push((device.to_string(), reason));
+        Ok(Route { runner: Runner::Host(Box::new(host.route(job)?)), declined })
+    }
+
+    /// Runs a job whose blocks `borrow` covers.
+    pub(crate) fn perform(
+        &self,
+        route: &Route,
+        job: &Job<'_>,
+        key: Key,
+        borrow: &mut Borrow<'_>,
+    ) -> Result<()> {
+        match (&route.runner, &self.host) {
+            (Runner::Helper(helper), _) if self.registry.verifies() && !helper.defining => {
+                self.verify(helper, job, key, borrow)
+            }
+            (Runner::Helper(helper), _) => self.invoke(helper, job, key),
+            (Runner::Host(_), Some(host)) => {
+                let _span = tracing::debug_span!("fallback", op = job.op().name()).entered();
+                self.fallbacks.fetch_add(1, Relaxed);
+                // The copies have other addresses and strides, so the host's helpers are asked anew.
+                let shadow = Shadow::of(job, borrow, host.backend.context())?;
+                shadow.run(job, |job| host.run_keyed(job, Some(key), None))?;
+                shadow.write_back(job, borrow)
+            }
+            _ => self.backend.run(&mut Invocation::new(job, key, None)),
+        }
+    }
+
+    fn invoke(&self, helper: &Registered, job: &Job<'_>, key: Key) -> Result<()> {
+        let mut invoked = false;
+        self.backend.with_commands(&mut |commands| {
+            invoked = true;
+            helper.invoke(&mut Invocation::new(job, key, commands.map(|it| it as _)))
+        })?;
+        ensure!(invoked, Helper, "the backend did not run helper {}", helper.name());
+        Ok(())
+    }
+
+    /// Runs the built-in kernel on copies and the helper on the operands, and compares.
+    fn verify(
+        &self,
+        helper: &Registered,
+        job: &Job<'_>,
+        key: Key,
+        borrow: &mut Borrow<'_>,
+    ) -> Result<()> {
+        let able = |it: &&Self| job.action() != Action::Custom && it.backend.supports(job).is_ok();
+        let Some(reference) = [Some(self), self.host.as_deref()].into_iter().flatten().find(able)
+        else {
+            tracing::warn!(helper = helper.name(), "no built-in kernel to verify against");
+            return self.invoke(helper, job, key);
+        };
+        let shadow = Shadow::of(job, borrow, reference.backend.context())?;
+        shadow.run(job, |job| reference.run_keyed(job, Some(key), Some(&Route::PLAIN)))?;
+        self.invoke(helper, job, key)?;
+        shadow.compare(job, borrow).map_err(|error| helper.blame(error))
+    }
+}

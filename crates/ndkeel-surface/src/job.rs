@@ -1,0 +1,266 @@
+//! One op with its operands. Kernels trust a job, so the only way to make one is to pass the checks.
+
+use std::fmt;
+
+use ndkeel_core::{Error, Result, ensure};
+use ndkeel_memory::Access;
+use ndkeel_ops::{Action, Args, Family, Op, Resolved, Type};
+use smallvec::SmallVec;
+
+use crate::{Array, Chain};
+
+/// The first half of making a job: a built-in op with valid inputs, and so a known result.
+#[derive(Debug)]
+pub struct Call<'a> {
+    op: Op,
+    inputs: &'a [Array<'a>],
+    args: Args<'a>,
+    result: Resolved,
+}
+
+impl<'a> Call<'a> {
+    /// Applies the op's shape rule.
+    #[inline]
+    pub fn new(op: Op, inputs: &'a [Array<'a>], args: Args<'a>) -> Result<Self> {
+        let result = match *inputs {
+            [a] => op.resolve(&[a.ty()], args),
+            [a, b] => op.resolve(&[a.ty(), b.ty()], args),
+            _ => op.resolve(&types(inputs), args),
+        };
+        Ok(Self { op, inputs, args, result: result? })
+    }
+
+    /// What the output must be.
+    #[inline]
+    pub fn result(&self) -> &Resolved {
+        &self.result
+    }
+
+    /// The job that writes the result to `outputs`. An op that [updates](Op::updates) its first
+    /// inputs has exactly those as its outputs; any other has one.
+    #[inline]
+    pub fn job(&self, outputs: &'a [Array<'a>]) -> Result<Job<'a>> {
+        let arrays = Arrays::Borrowed(outputs, self.inputs);
+        let job = Job { op: self.op, action: self.result.action(), arrays, args: self.args };
+        let checked = self.check_result(outputs).and_then(|()| job.check_memory());
+        checked.map_err(|error| job.blame(error))?;
+        Ok(job)
+    }
+
+    #[inline]
+    fn check_result(&self, outputs: &[Array<'_>]) -> Result<()> {
+        let (given, needed) = (outputs.len(), self.op.updates().max(1));
+        ensure!(given == needed, Argument, "has {given} outputs and needs {needed}");
+        let (output, result) = (outputs[0], Type::new(self.result.dtype(), self.result.shape()));
+        ensure!(
+            output.dtype == result.dtype(),
+            DType,
+            "gives {result}, but the output is {output}"
+        );
+        let same_shape = output.shape().iter().eq(result.shape());
+        ensure!(same_shape, Shape, "gives {result}, but the output is {output}");
+        let mut updated = outputs.iter().zip(self.inputs).take(self.op.updates());
+        ensure!(
+            updated.all(|(a, b)| a.is_same(*b)),
+            Argument,
+            "the output must be its first input"
+        );
+        Ok(())
+    }
+}
+
+fn types<'a>(arrays: &[Array<'a>]) -> SmallVec<[Type<'a>; 6]> {
+    arrays.iter().map(|array| array.ty()).collect()
+}
+
+/// Outputs and inputs. The owned forms hold the outputs first, and then how many those are.
+#[derive(Clone)]
+pub(crate) enum Arrays<'a> {
+    Borrowed(&'a [Array<'a>], &'a [Array<'a>]),
+    /// The last field is the number in use.
+    Few([Array<'a>; 4], usize, usize),
+    Many(Vec<Array<'a>>, usize),
+}
+
+/// One op with its operands and arguments.
+///
+/// Its operands fit the op, their blocks and one context. No output overlaps itself or another
+/// operand, except that it may be exactly an input of an elementwise op, and is exactly the input
+/// that an op updates.
+#[derive(Clone)]
+pub struct Job<'a> {
+    pub(crate) op: Op,
+    pub(crate) action: Action,
+    pub(crate) arrays: Arrays<'a>,
+    pub(crate) args: Args<'a>,
+}
+
+impl<'a> Job<'a> {
+    /// Checks a job. The shapes of a custom op are left to the executor that knows its rule.
+    pub fn new(
+        op: Op,
+        outputs: &'a [Array<'a>],
+        inputs: &'a [Array<'a>],
+        args: Args<'a>,
+    ) -> Result<Self> {
+        if op.family() != Family::Custom {
+            return Call::new(op, inputs, args)?.job(outputs);
+        }
+        ensure!(outputs.len() == 1, Argument, "{op}: has {} outputs and needs 1", outputs.len());
+        let arrays = Arrays::Borrowed(outputs, inputs);
+        let job = Self { op, action: Action::Custom, arrays, args };
+        job.check_memory().map_err(|error| job.blame(error))?;
+        Ok(job)
+    }
+
+    /// The same job over other arrays of the same dtypes and shapes, such as copies on another
+    /// device.
+    pub fn over<'b>(&self, outputs: &'b [Array<'b>], inputs: &'b [Array<'b>]) -> Result<Job<'b>>
+    where
+        'a: 'b,
+    {
+        let alike =
+            types(outputs) == types(self.outputs()) && types(inputs) == types(self.inputs());
+        ensure!(alike, Shape, "{}: the new operands differ in dtype or shape", self.op);
+        if self.action != Action::Chain {
+            return Job::new(self.op, outputs, inputs, self.args);
+        }
+        let job = Job { arrays: Arrays::Borrowed(outputs, inputs), ..*self };
+        job.check_memory().map(|()| job)
+    }
+
+    /// The op.
+    #[inline]
+    pub fn op(&self) -> Op {
+        self.op
+    }
+
+    /// What a kernel has to do.
+    #[inline]
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
+    /// The arguments that are not arrays.
+    #[inline]
+    pub fn args(&self) -> Args<'a> {
+        self.args
+    }
+
+    /// The arrays that it writes. There is at least one.
+    #[inline]
+    pub fn outputs(&self) -> &[Array<'a>] {
+        self.split().0
+    }
+
+    /// The arrays that it reads.
+    #[inline]
+    pub fn inputs(&self) -> &[Array<'a>] {
+        self.split().1
+    }
+
+    /// The first output, which for most ops is the only one.
+    #[inline]
+    pub fn output(&self) -> Array<'a> {
+        self.outputs()[0]
+    }
+
+    /// The `n`-th input.
+    #[inline]
+    pub fn input(&self, n: usize) -> Result<Array<'a>> {
+        let inputs = self.inputs();
+        ensure!(n < inputs.len(), Argument, "{}: input {n} is missing", self.op);
+        Ok(inputs[n])
+    }
+
+    /// The outputs and then the inputs.
+    #[inline]
+    pub fn arrays(&self) -> impl Iterator<Item = Array<'a>> + Clone {
+        let (outputs, inputs) = self.split();
+        outputs.iter().chain(inputs).copied()
+    }
+
+    /// Whether it has nothing to write.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.outputs().iter().all(|output| output.view.is_empty())
+    }
+
+    /// The steps of an elementwise job: one, or those that were fused.
+    #[inline]
+    pub fn chain(&self) -> Option<Chain<'a>> {
+        Chain::of(self)
+    }
+
+    /// What it needs of each block when it runs alone.
+    #[inline]
+    pub fn accesses(&self) -> impl Iterator<Item = (&'a ndkeel_memory::Block, Access)> {
+        let (outputs, inputs) = self.split();
+        let writes = outputs.iter().map(|output| {
+            (output.block, if output.fills_block() { Access::Overwrite } else { Access::Write })
+        });
+        inputs.iter().map(|input| (input.block, Access::Read)).chain(writes)
+    }
+
+    /// Puts the op's name before an error's message, and its inputs after.
+    #[cold]
+    pub fn blame(&self, error: Error) -> Error {
+        self.op.blame(error, &types(self.inputs()))
+    }
+
+    #[inline]
+    fn split(&self) -> (&[Array<'a>], &[Array<'a>]) {
+        match &self.arrays {
+            Arrays::Borrowed(outputs, inputs) => (outputs, inputs),
+            Arrays::Few(arrays, outputs, len) => arrays[..*len].split_at(*outputs),
+            Arrays::Many(arrays, outputs) => arrays.split_at(*outputs),
+        }
+    }
+
+    #[inline]
+    fn check_memory(&self) -> Result<()> {
+        let (outputs, inputs) = self.split();
+        let context = outputs[0].block.context();
+        for (k, &output) in outputs.iter().enumerate() {
+            ensure!(output.view.is_distinct(), Overlap, "the output overlaps itself");
+            for &other in &outputs[..k] {
+                other.block.context().ensure_same(output.block.context())?;
+                ensure!(!output.may_overlap(other), Overlap, "two outputs overlap");
+            }
+            for (n, &input) in inputs.iter().enumerate() {
+                context.ensure_same(input.block.context())?;
+                if output.may_overlap(input) {
+                    let in_place = is_elementwise(self.action) || n == k && n < self.op.updates();
+                    let exact = in_place && output.is_same(input);
+                    ensure!(exact, Overlap, "the output overlaps input {n}");
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn is_elementwise(action: Action) -> bool {
+    matches!(action, Action::Map(_) | Action::Select | Action::Cast | Action::Chain)
+}
+
+/// Prints as `add(float32[2], float32[]) -> float32[2]`, with every op of a fused chain.
+impl fmt::Display for Job<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let list = |arrays: &[Array<'_>]| arrays.iter().map(Array::to_string).collect::<Vec<_>>();
+        match self.chain().filter(|_| self.action == Action::Chain) {
+            Some(chain) => {
+                let ops: Vec<_> = chain.steps().map(|step| step.op().name()).collect();
+                write!(f, "fused[{}]", ops.join(", "))?;
+            }
+            None => write!(f, "{}", self.op)?,
+        }
+        write!(f, "({}) -> {}", list(self.inputs()).join(", "), list(self.outputs()).join(", "))
+    }
+}
+
+impl fmt::Debug for Job<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
