@@ -11,6 +11,7 @@ mod semver;
 mod shell;
 mod test;
 mod tidy;
+mod valgrind;
 mod workspace;
 
 use std::process::ExitCode;
@@ -39,6 +40,8 @@ enum Command {
     Test(test::Options),
     /// Check the crate graph and the layout of the source
     Tidy,
+    /// Run the tests of the crates with unsafe host code under Valgrind
+    Valgrind(valgrind::Options),
 }
 
 fn main() -> ExitCode {
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Command::Semver(options) => semver::run(&options),
         Command::Test(options) => test::run(&options),
         Command::Tidy => tidy::run(),
+        Command::Valgrind(options) => valgrind::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

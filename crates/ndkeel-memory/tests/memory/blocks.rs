@@ -237,7 +237,6 @@ proptest! {
     })]
 
     #[test]
-    #[cfg_attr(miri, ignore = "too slow when interpreted")]
     fn copies_at_any_offset_match_a_vector(
         len in prop_oneof![1..20usize, MAX_SLAB - 8..2 * MAX_SLAB + 8],
         writes in vec((any::<usize>(), any::<usize>(), 1..=255u8), 1..8),

@@ -146,7 +146,7 @@ fn add(borrow: &mut Borrow<'_>, block: &Block, amount: i64) {
 
 #[test]
 fn threads_that_share_blocks_lose_no_update() {
-    let rounds = if cfg!(miri) { 5 } else { 300 };
+    let rounds = 300;
     let context = Context::host();
     let counters = [(); 3].map(|()| context.block_from_bytes(&[0; 8]).unwrap());
     thread::scope(|scope| {

@@ -28,7 +28,6 @@ fn the_impossible_is_refused_at_once() {
 }
 
 #[test]
-#[cfg_attr(miri, ignore = "the interpreter would try to provide it")]
 fn the_system_may_refuse_what_the_limit_allows() {
     let context = Context::host();
     context.set_limit(usize::MAX);
@@ -77,7 +76,6 @@ fn the_pool_reuses_until_it_is_trimmed() {
 }
 
 #[test]
-#[cfg_attr(miri, ignore = "too large to interpret")]
 fn changing_sizes_do_not_make_the_cache_grow() {
     let context = Context::host();
     let sizes = std::iter::successors(Some(1 << 20), |size| Some(size + size / 8));
@@ -113,7 +111,6 @@ fn hooks_give_way_one_step_at_a_time() {
 }
 
 #[test]
-#[cfg_attr(miri, ignore = "too slow when interpreted")]
 fn threads_never_take_the_device_past_the_limit() {
     const LIMIT: usize = 8 * MAX_SLAB;
     let (mock, device) = device::open();
@@ -146,7 +143,6 @@ fn threads_never_take_the_device_past_the_limit() {
 }
 
 #[test]
-#[cfg_attr(miri, ignore = "too slow when interpreted")]
 fn threads_that_fit_together_are_never_refused() {
     let context = Context::host();
     context.set_limit(4 * 8192);
@@ -168,7 +164,6 @@ fn workload(context: &Context) -> Result<Vec<u8>> {
 }
 
 #[test]
-#[cfg_attr(miri, ignore = "too slow when interpreted")]
 fn a_failure_at_any_call_leaks_nothing() {
     let (context, device) = device::open();
     let expected = workload(&context).unwrap();
