@@ -6,7 +6,7 @@
 
 use std::cmp::Reverse;
 
-use ndkeel_core::Result;
+use ndkeel_core::{DType, Result};
 use smallvec::{SmallVec, smallvec};
 
 use super::{Lowering, Operand};
@@ -27,6 +27,9 @@ pub(crate) struct Cuts<'a> {
     /// Which of an operand's own axes one of them is, as `(axis, operand)`. An operand that lacks
     /// it, or has extent one there, goes whole to every piece.
     pub(crate) axis_of: &'a dyn Fn(usize, usize) -> Option<usize>,
+    /// Whether these are all the axes of every operand. Then nothing is gathered for its size, and
+    /// pieces may write different elements of one output.
+    pub(crate) complete: bool,
 }
 
 /// Lowers one piece, given its operands and where it starts along each of the job's axes.
@@ -64,24 +67,18 @@ impl Lowering<'_> {
         for &stray in &strays {
             gathered += packed_size(&operands[stray])?;
         }
-        // Cutting cannot lessen the number of slabs, so then it is only for making room.
-        let straddles = |&k: &usize| operands[k].place().is_none();
-        let worth_cutting = |k: &usize| {
-            gathered > max_binding
-                || straddles(k) && (gathered > max_binding / GATHER_SHARE || operands.len() <= 2)
-        };
-        let mut candidates = strays.iter().copied().filter(worth_cutting);
-        let Some((stray, axis, own)) = candidates.find_map(|k| widest_axis(operands, k, cuts)) else {
-            return match gathered <= max_binding {
-                true => self.gather(operands, &strays, gathered, cuts, origin, piece),
-                false => self.gather_apart(operands, cuts, origin, piece),
-            };
+        let crowded = gathered > max_binding;
+        let at_seams = cuts.complete || gathered > max_binding / GATHER_SHARE;
+        let possible = || strays.iter().filter_map(|&k| Cut::of(operands, k, cuts));
+        let cut = possible().find(|cut| cut.separates && at_seams);
+        let Some(Cut { stray, axis, own, separates }) = cut.or(possible().find(|_| crowded)) else {
+            return self.gather(operands, &strays, gathered, cuts, origin, piece);
         };
 
         let (first_step, mut last_step) = (self.step, self.step);
         let (extent, mut start) = (operands[stray].shape()[own], 0);
         while start < extent {
-            let len = match straddles(&stray) {
+            let len = match separates {
                 true => run_in_one_slab(&operands[stray], own, start)?,
                 false => extent.div_ceil(2).min(extent - start),
             };
@@ -128,7 +125,7 @@ impl Lowering<'_> {
         strays
     }
 
-    /// Runs a piece on copies of the strays, which share one block so as to take one binding.
+    /// Runs a piece on copies of the strays. They share one block, and so one binding, if they can.
     fn gather(
         &mut self,
         operands: &[Operand],
@@ -138,48 +135,27 @@ impl Lowering<'_> {
         origin: &[usize],
         piece: &mut Piece<'_>,
     ) -> Result<()> {
-        let block = self.scratch(ndkeel_core::DType::U8, &[bytes])?;
+        let max_binding = self.capabilities.max_binding;
+        let shared = (bytes <= max_binding).then(|| self.scratch(DType::U8, &[bytes])).transpose()?;
         let (mut copies, mut next) = (Vec::new(), 0);
         for &k in strays {
             let once = operands[k].without_repeats()?;
-            copies.push((k, block.retyped(once.dtype(), once.shape(), next)?));
-            next += packed_size(&once)?;
+            let size = packed_size(&once)?;
+            let near = match &shared {
+                Some(block) => block.retyped(once.dtype(), once.shape(), next)?,
+                None if size <= max_binding && operands.len() <= self.capabilities.slabs => {
+                    self.scratch(once.dtype(), once.shape())?
+                }
+                None => return Err(once.too_large(max_binding)),
+            };
+            copies.push((k, near));
+            next += size;
         }
-        self.run_on_copies(operands, &copies, cuts, origin, piece)
-    }
 
-    /// The same for strays that only fit a binding each.
-    fn gather_apart(
-        &mut self,
-        operands: &[Operand],
-        cuts: Cuts<'_>,
-        origin: &[usize],
-        piece: &mut Piece<'_>,
-    ) -> Result<()> {
-        let max_binding = self.capabilities.max_binding;
-        let mut copies = Vec::new();
-        for k in self.strays(operands) {
-            let once = operands[k].without_repeats()?;
-            if packed_size(&once)? > max_binding || operands.len() > self.capabilities.slabs {
-                return Err(once.too_large(max_binding));
-            }
-            copies.push((k, self.scratch(once.dtype(), once.shape())?));
-        }
-        self.run_on_copies(operands, &copies, cuts, origin, piece)
-    }
-
-    fn run_on_copies(
-        &mut self,
-        operands: &[Operand],
-        copies: &[(usize, Operand)],
-        cuts: Cuts<'_>,
-        origin: &[usize],
-        piece: &mut Piece<'_>,
-    ) -> Result<()> {
         let mut placed = operands.to_vec();
         let (first_step, mut last_step) = (self.step, self.step);
         // Outputs are gathered too, since a kernel may update them or leave parts alone.
-        for (k, near) in copies {
+        for (k, near) in &copies {
             self.step = first_step;
             copy(self, near, &operands[*k].without_repeats()?)?;
             last_step = last_step.max(self.step);
@@ -201,24 +177,33 @@ fn packed_size(operand: &Operand) -> Result<usize> {
     Ok((elements * operand.dtype().size()).next_multiple_of(QUAD))
 }
 
-/// The job's axis along which operand `k` takes its longest steps, with the operand's own number
-/// for it. Cutting any other would leave each piece as spread out as the whole.
-fn widest_axis(operands: &[Operand], k: usize, cuts: Cuts<'_>) -> Option<(usize, usize, usize)> {
-    let axes = (0..cuts.axes).filter_map(|axis| Some((k, axis, (cuts.axis_of)(axis, k)?)));
-    let moving = axes.filter(|&(_, _, own)| operands[k].stride(own) != 0);
-    moving.max_by_key(|&(_, _, own)| operands[k].stride(own).unsigned_abs())
+/// A way to make one stray smaller.
+struct Cut {
+    stray: usize,
+    /// The job's axis along which the stray takes its longest steps.
+    axis: usize,
+    /// The stray's own number for that axis.
+    own: usize,
+    /// Whether it straddles slabs, and takes no longer steps along an axis that cannot be cut.
+    /// Otherwise each piece is as spread out as the whole, and cutting only makes room to gather.
+    separates: bool,
 }
 
-/// How many places from `start` along an axis lie in one slab. When not even one does, this counts
-/// those that follow and are no better, up to half the axis, so that the pieces shrink either way.
+impl Cut {
+    fn of(operands: &[Operand], stray: usize, cuts: Cuts<'_>) -> Option<Self> {
+        let operand = &operands[stray];
+        let step = |own: usize| operand.stride(own).unsigned_abs();
+        let axes = (0..cuts.axes).filter_map(|axis| Some((axis, (cuts.axis_of)(axis, stray)?)));
+        let (axis, own) = axes.filter(|it| step(it.1) > 0).max_by_key(|it| step(it.1))?;
+        let widest = (0..operand.shape().len()).all(|other| step(other) <= step(own));
+        Some(Self { stray, axis, own, separates: widest && operand.place().is_none() })
+    }
+}
+
+/// How many places from `start` along an axis lie in one slab, or one if not even that does.
 fn run_in_one_slab(operand: &Operand, axis: usize, start: usize) -> Result<usize> {
     let extent = operand.shape()[axis];
     let fits = |start, len| operand.narrow(axis, start, len).map(|run| run.place().is_some());
-    if !fits(start, 1)? {
-        let half = extent.div_ceil(2).min(extent - start);
-        let scattered = half > 1 && !fits(start + 1, 1)? && !fits(start + half - 1, 1)?;
-        return Ok(if scattered { half } else { 1 });
-    }
     let (mut good, mut bad) = (1, extent - start + 1);
     while bad - good > 1 {
         let middle = good.midpoint(bad);

@@ -7,7 +7,7 @@ use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Sub};
 
 use ndkeel_core::{DType, Scalar};
 use ndkeel_ops::formula::{Body, Float, Formula, Int, Number, Visitor};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::{cast, name};
 
@@ -32,13 +32,42 @@ pub(crate) enum StepKind {
     Map(Formula),
     Select,
     Cast,
+    /// These bits.
+    Constant(u64),
 }
 
 impl Recipe {
+    /// A recipe with no steps and no outputs yet.
+    pub(crate) fn new(inputs: impl IntoIterator<Item = DType>) -> Self {
+        Self { inputs: inputs.into_iter().collect(), steps: SmallVec::new(), outputs: SmallVec::new() }
+    }
+
     /// One step over all the inputs.
-    pub(crate) fn single(kind: StepKind, inputs: SmallVec<[DType; 8]>, dtype: DType) -> Self {
-        let outputs = smallvec![inputs.len() as u16];
-        Self { inputs, steps: smallvec![Step { kind, operands: [0, 1, 2], dtype }], outputs }
+    pub(crate) fn single(kind: StepKind, inputs: impl IntoIterator<Item = DType>, dtype: DType) -> Self {
+        let mut recipe = Self::new(inputs);
+        let result = recipe.push(kind, &[0, 1, 2][..recipe.inputs.len()], dtype);
+        recipe.outputs.push(result);
+        recipe
+    }
+
+    /// Adds a step, and returns the register of its result.
+    pub(crate) fn push(&mut self, kind: StepKind, registers: &[u16], dtype: DType) -> u16 {
+        let mut operands = [0; 3];
+        operands[..registers.len()].copy_from_slice(registers);
+        self.steps.push(Step { kind, operands, dtype });
+        (self.inputs.len() + self.steps.len() - 1) as u16
+    }
+
+    /// Whether it computes in float64, as opposed to just moving its bits.
+    pub(crate) fn needs_float64(&self) -> bool {
+        self.steps.iter().any(|step| {
+            let double = |register| self.dtype(register) == DType::F64;
+            match step.kind {
+                StepKind::Map(_) => double(step.operands[0]),
+                StepKind::Cast => double(step.operands[0]) != (step.dtype == DType::F64),
+                StepKind::Select | StepKind::Constant(_) => false,
+            }
+        })
     }
 
     /// The dtype of a register.
@@ -68,6 +97,7 @@ impl Recipe {
             let [first, second, third] = step.operands.map(usize::from);
             let moves = step.dtype != DType::Bool;
             let result = match step.kind {
+                StepKind::Constant(bits) => Err(format!("vec2({}u, {}u)", bits as u32, bits >> 32)),
                 StepKind::Cast if moves && self.dtype(step.operands[0]) == step.dtype => {
                     Err(self.bits(first, &bits, &values))
                 }

@@ -12,7 +12,7 @@ use ndkeel_core::{DType, DTypeSet};
 
 use super::name;
 
-const FILES: [&str; 7] = [
+const FILES: &[&str] = &[
     include_str!("table.wgsl"),
     include_str!("dtypes.wgsl"),
     include_str!("integers.wgsl"),
@@ -20,12 +20,13 @@ const FILES: [&str; 7] = [
     include_str!("casts.wgsl"),
     include_str!("exponential.wgsl"),
     include_str!("trigonometry.wgsl"),
+    include_str!("philox.wgsl"),
 ];
 
 /// `source`, followed by the entry point and whatever else it needs from `extra` and the library.
 /// It stays first so that the compiler's line numbers are its own.
 pub(super) fn link(source: &str, extra: &str) -> String {
-    let library: AHashMap<_, _> = FILES.into_iter().chain([extra]).flat_map(items).collect();
+    let library: AHashMap<_, _> = FILES.iter().copied().chain([extra]).flat_map(items).collect();
     let mut seen: AHashSet<String> = items(source).map(|(name, _)| name.to_owned()).collect();
     let mut linked = source.to_owned();
     let mut pending = vec![Cow::Borrowed("main"), Cow::Borrowed(source)];

@@ -11,7 +11,7 @@ use std::fmt::Write;
 
 use ndkeel_core::DType;
 
-pub(crate) use self::emit::{Recipe, Step, StepKind};
+pub(crate) use self::emit::{Recipe, StepKind};
 
 /// How a shader declares its slabs. WGSL gives a binding one element type, so a shader must choose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,13 +36,13 @@ impl Stores {
 #[derive(Clone, Debug)]
 pub(crate) struct Shader {
     source: String,
-    lanes: u32,
+    lanes: usize,
     stores: Stores,
 }
 
 impl Shader {
     /// A shader whose workgroups have `lanes` invocations, which it knows as `LANES`.
-    pub(crate) fn new(source: impl Into<String>, lanes: u32, stores: Stores) -> Self {
+    pub(crate) fn new(source: impl Into<String>, lanes: usize, stores: Stores) -> Self {
         Self { source: source.into(), lanes, stores }
     }
 

@@ -1,0 +1,102 @@
+//! One element to a lane, through any views.
+//!
+//! Recipes that share this shader differ only in the function at its centre. The loads and stores
+//! around that are common to all, so the shader stays small however many it has.
+
+use std::fmt::Write;
+
+use super::operand_dtypes;
+use crate::lower::{Kernel, Lowering, Operand, Walk};
+use crate::wgsl::{Recipe, Shader, Stores, switch};
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Elementwise {
+    recipe: Recipe,
+    /// Whether it serves small jobs, which share shaders.
+    small: bool,
+}
+
+/// A job of a few elements should not leave most of a large workgroup idle.
+fn lanes(small: bool) -> usize {
+    if small { 64 } else { 256 }
+}
+
+pub(super) fn lower(
+    lowering: &mut Lowering<'_>,
+    recipe: &Recipe,
+    operands: &[Operand],
+    walk: &Walk,
+    small: bool,
+) {
+    let kernel = Elementwise { recipe: recipe.clone(), small };
+    let task = lowering.task(kernel, walk.len().div_ceil(lanes(small)));
+    task.word(walk.len()).walk(walk);
+    for operand in operands {
+        task.address(operand).word(operand.dtype().size());
+    }
+}
+
+impl Kernel for Elementwise {
+    fn family(&self) -> Option<u32> {
+        self.small.then_some(self.recipe.outputs.len() as u32)
+    }
+
+    fn shader(cases: &[&Self]) -> Shader {
+        let outputs = cases[0].recipe.outputs.len();
+        // For each operand, the element sizes that it has in the cases that have it.
+        let mut sizes: Vec<Vec<usize>> = Vec::new();
+        for (k, dtype) in cases.iter().flat_map(|case| operand_dtypes(&case.recipe).enumerate()) {
+            sizes.resize(sizes.len().max(k + 1), Vec::new());
+            sizes[k].push(dtype.size());
+        }
+
+        let (mut loads, mut stores) = (String::new(), String::new());
+        for (k, sizes) in sizes.iter().enumerate() {
+            let (quad, part) = (k / 4, k % 4);
+            if part == 0 {
+                let _ = writeln!(loads, "    let offsets{quad} = walk_offsets(walk, {k}u, index);");
+            }
+            let _ = writeln!(loads, "    let at{k} = plus(operand(at, {k}u), offsets{quad}[{part}]);");
+            if k < outputs {
+                stores += &by_size(k, sizes, |size| format!("store_bytes{size}(at{k}, results[{k}]);"));
+                continue;
+            }
+            // One byte and two are loaded alike.
+            let sizes: Vec<_> = sizes.iter().map(|&size| size.max(2)).collect();
+            let load = by_size(k, &sizes, |size| format!("in{k} = load_bytes{size}(at{k});"));
+            let present = match sizes.len() == cases.len() {
+                true => "true".to_owned(),
+                false => format!("{}u < walk.pitch", k + 1),
+            };
+            let _ = writeln!(loads, "    var in{k} = vec2(0u);\n    if {present} {{\n{load}    }}");
+        }
+
+        let calls = cases.iter().enumerate().map(|(number, case)| {
+            let inputs = (0..case.recipe.inputs.len()).map(|k| format!("in{}", outputs + k));
+            format!("results = recipe{number}({});", inputs.collect::<Vec<_>>().join(", "))
+        });
+        let recipes = cases.iter().enumerate();
+        let recipes = recipes.map(|(number, case)| case.recipe.function(&format!("recipe{number}")));
+        let narrow = sizes[..outputs].iter().flatten().any(|&size| size < 4);
+        let access = if narrow { Stores::Bytes } else { Stores::Words };
+        Shader::new(include_str!("scalar.wgsl"), lanes(cases[0].small), access)
+            .with("$OUTPUTS", outputs)
+            .with("$LOADS", loads)
+            .with("$CALLS", switch("case_of(task)", calls))
+            .with("$STORES", stores)
+            .with("$RECIPES", recipes.collect::<String>())
+    }
+}
+
+/// Statements that run the one for operand `k`'s size, which is among `sizes`.
+fn by_size(k: usize, sizes: &[usize], statement: impl Fn(usize) -> String) -> String {
+    let mut present = [1, 2, 4, 8].into_iter().filter(|size| sizes.contains(size)).peekable();
+    let mut text = String::from("    ");
+    while let Some(size) = present.next() {
+        let _ = match present.peek() {
+            Some(_) => write!(text, "if operand_size(at, {k}u) <= {size}u {{ {} }} else ", statement(size)),
+            None => writeln!(text, "{{ {} }}", statement(size)),
+        };
+    }
+    text
+}
