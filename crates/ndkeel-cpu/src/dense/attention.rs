@@ -168,7 +168,7 @@ impl<T: Real> Attention<T> {
                 columns: padded,
                 depth: width,
                 left: head.key.at(keys.start, 0),
-                right: Right::Packed(self.routines.side_by_side(bench.queries)),
+                right: Right::Matrix(bench.queries),
                 sums: scores,
                 addend: None,
             };
@@ -187,7 +187,7 @@ impl<T: Real> Attention<T> {
                 rows: value_width,
                 depth: keys.len(),
                 left: head.value.at(keys.start, 0).transposed(),
-                right: Right::Packed(self.routines.side_by_side(scores)),
+                right: Right::Matrix(scores),
                 sums: results,
                 addend: (keys.start > 0).then_some(results),
                 ..product

@@ -5,6 +5,8 @@ use std::ops::Range;
 use ndkeel_core::Result;
 
 use super::filters::Filters;
+use super::frozen::Frozen;
+use super::winograd::Winograd;
 use super::matrix::Matrix;
 use super::micro::{Patches, Routines};
 use super::operand::{Operand, Output, Tile};
@@ -67,15 +69,23 @@ impl Images {
 const DEPTHWISE_FILTERS: usize = 4;
 
 /// Chooses the kernel for a convolution, by its shape alone.
-pub(super) fn lower(images: Images, weight: Operand<'_>, bias: Option<Operand<'_>>, groups: usize, slot: &mut Slot) {
+pub(super) fn lower(images: Images, weight: Operand<'_>, bias: Option<Operand<'_>>, frozen: Option<Frozen<'_>>, groups: usize, slot: &mut Slot) -> Result<()> {
     let [inputs, outputs] = images.channels.map(|count| count / groups);
-    let depthwise = inputs == 1 && outputs <= DEPTHWISE_FILTERS;
-    let filters = Filters::new(images.routines, weight, bias, depthwise);
-    if depthwise {
-        return slot.put(Stencil::new(images, Kind::Depthwise(filters)));
+    let filters = Filters::new(weight, bias);
+    if inputs == 1 && outputs <= DEPTHWISE_FILTERS {
+        slot.put(Stencil::new(images, Kind::Depthwise(filters)));
+    } else if groups == 1 && Winograd::suits(&images) {
+        let mut kernel = Winograd::new(images, filters);
+        if let Some(frozen) = frozen {
+            kernel.keep_filters(frozen, weight)?;
+        }
+        slot.put(kernel);
+    } else {
+        let size = [outputs, images.windows.pixels()];
+        let tiling = Tiling::new(size, images.routines.column_block(), ROW_PREFERENCE);
+        slot.put(Conv { images, filters, groups, tiling });
     }
-    let tiling = Tiling::new([outputs, images.windows.pixels()], images.routines.column_block(), ROW_PREFERENCE);
-    slot.put(Conv { images, filters, groups, tiling });
+    Ok(())
 }
 
 struct Conv {

@@ -21,20 +21,34 @@ pub(super) struct Filters {
     /// The matrix, unless it has to be made.
     in_place: Option<Matrix>,
     /// A column.
-    bias: Option<Matrix>,
+    pub bias: Option<Matrix>,
 }
 
 impl Filters {
-    /// With `native`, the matrix and the biases will be of the type of the sums.
-    pub(super) fn new(routines: &Routines, weight: Operand<'_>, bias: Option<Operand<'_>>, native: bool) -> Self {
-        let widened = bias.iter().chain([&weight]).any(|operand| operand.dtype != routines.dtype);
-        let column = weight.merged_stride(3).filter(|_| !(native && widened));
+    pub(super) fn new(weight: Operand<'_>, bias: Option<Operand<'_>>) -> Self {
+        let column = weight.merged_stride(3);
         Self {
             shape: [4, 3, 2, 1].map(|back| weight.extent(back)),
             taps: weight.matrix(2, 1),
             steps: [weight.stride(4), weight.stride(3)],
             in_place: column.map(|column| Matrix { column, ..weight.matrix(4, 0) }),
             bias: bias.map(|bias| bias.matrix(1, 0)),
+        }
+    }
+
+    /// Copies one filter to `to`, which has a row for each tap and a column for each channel.
+    ///
+    /// # Safety
+    ///
+    /// The job's blocks are borrowed, and `to` has the room.
+    pub(super) unsafe fn read_by_tap(&self, routines: &Routines, filter: usize, to: Matrix) {
+        let [_, channels, height, width] = self.shape;
+        let taps = self.taps.shifted(filter as isize * self.steps[0]);
+        let from = Matrix { row: taps.column, column: self.steps[1], ..taps };
+        let together = if taps.row == taps.column * width as isize { height } else { 1 };
+        for line in (0..height).step_by(together) {
+            let from = from.shifted(line as isize * taps.row);
+            routines.read(from, [together * width, channels], to.at(line * width, 0));
         }
     }
 
@@ -47,7 +61,7 @@ impl Filters {
         match self.in_place {
             Some(_) => Needs::default(),
             None => {
-                let shared = routines.room(self.shape[0].saturating_mul(self.len() + 1));
+                let shared = routines.room(self.shape[0].saturating_mul(self.len()));
                 Needs { phases: 2, scratch: 0, shared }
             }
         }
@@ -74,10 +88,9 @@ impl Filters {
         if let Some(weights) = self.in_place {
             return Some((weights, self.bias));
         }
-        // Each row ends with its bias.
-        let copy = Matrix::rows(scratch.shared(), routines.dtype, self.len() + 1);
+        let copy = Matrix::rows(scratch.shared(), routines.dtype, self.len());
         if phase > 0 {
-            return Some((copy, self.bias.map(|_| Matrix { column: 0, ..copy.at(0, self.len()) })));
+            return Some((copy, self.bias));
         }
         let [_, channels, height, width] = self.shape;
         for filter in parts {
@@ -85,9 +98,6 @@ impl Filters {
                 let from = self.taps.shifted(filter as isize * self.steps[0] + channel as isize * self.steps[1]);
                 let to = Matrix { row: width as isize, ..copy.at(filter, channel * height * width) };
                 routines.read(from, [height, width], to);
-            }
-            if let Some(bias) = self.bias {
-                routines.read(bias.at(filter, 0), [1, 1], copy.at(filter, self.len()));
             }
         }
         None

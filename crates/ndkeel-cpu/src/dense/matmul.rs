@@ -9,13 +9,13 @@ use std::ops::Range;
 use ndkeel_core::Result;
 
 use super::batch::Batch;
-use super::frozen::Packed;
+use super::frozen::{Frozen, Packed};
 use super::matrix::Matrix;
-use super::micro::Routines;
+use super::micro::{Ahead, Block, Routines};
 use super::operand::{Operand, Output, Tile};
-use super::product::{DEPTH_BLOCK, Multiplier, Product, Right};
+use super::product::{DEPTH_BLOCK, Multiplier, Product, Right, is_compact};
 use super::tiling::{ROW_PREFERENCE, Tiling, pieces};
-use crate::kernel::{Kernel, Needs, Phase};
+use crate::kernel::{Kernel, Needs, Phase, Slot};
 use crate::lowering::Epilogue;
 use crate::scratch::Scratch;
 
@@ -31,6 +31,9 @@ const DOT_BLOCK: usize = 4 * DEPTH_BLOCK;
 /// A smaller weight stays in L1, where packing gains nothing.
 const PACKED_ELEMENTS: usize = 4096;
 
+/// A matrix with no longer side is too little work to split between threads.
+const SMALL_SIDE: usize = 96;
+
 pub(super) struct Matmul {
     routines: &'static Routines,
     /// Steps the left operand, the right operand and the output.
@@ -44,6 +47,32 @@ pub(super) struct Matmul {
     output: Output,
     tiling: Tiling,
     is_dot: bool,
+}
+
+/// Products that are one block each, and need no scratch.
+struct Small {
+    routines: &'static Routines,
+    block: Block,
+    batch: Batch<3>,
+}
+
+impl Kernel for Small {
+    fn phase(&self, _: usize) -> Phase {
+        let (Block { rows, columns, depth, .. }, parts) = (self.block, self.batch.len());
+        Phase { parts, cost: parts as f32 * self.routines.cost([rows, columns, depth]) }
+    }
+
+    unsafe fn run(&self, _: usize, parts: Range<usize>, _: Scratch<'_>) -> Result<()> {
+        let multiply = self.routines.reading(self.routines.dtype).multiply;
+        for part in parts {
+            let ([left, right, sums], mut block) = (self.batch.offsets(part), self.block);
+            block.left = block.left.shifted(left);
+            block.right.first = block.right.first.shifted(right);
+            block.sums = block.sums.shifted(sums);
+            multiply(&block);
+        }
+        Ok(())
+    }
 }
 
 /// What one call of [`Kernel::run`] works with.
@@ -128,19 +157,34 @@ impl Matmul {
         Self { routines, batch, rows, depth, left, right, packed: None, bias, output, tiling, is_dot }
     }
 
-    /// The right operand with its rows and columns, if it starts at `start` and packing it for
-    /// good would pay.
-    pub(super) fn packable(&self, start: *mut u8) -> Option<(Matrix, [usize; 2])> {
-        let size = [self.depth, self.output.columns];
-        let worthwhile = size[1] >= self.routines.panel && size[0] * size[1] >= PACKED_ELEMENTS;
-        let distinct = self.right.row != 0 && self.right.column != 0;
-        let shared = self.right.start == start && self.batch.is_still(1);
-        (worthwhile && distinct && shared).then_some((self.right, size))
+    /// Stores the kernel, in its cheapest form.
+    #[inline]
+    pub(super) fn put(self, slot: &mut Slot) {
+        let Self { routines, rows, depth, left, right, bias, .. } = self;
+        let Output { matrix: sums, columns, .. } = self.output;
+        let ready = |matrix: Matrix| matrix.has_rows_of(routines.dtype);
+        let in_place = left.dtype == routines.dtype && [right, sums].into_iter().chain(bias).all(ready);
+        let small = depth <= DEPTH_BLOCK && is_compact(right, depth) && rows.max(columns) <= SMALL_SIDE;
+        let plain = !self.is_dot && self.packed.is_none() && self.output.epilogue.is_none();
+        if !(in_place && small && plain) {
+            return slot.put(self);
+        }
+        let (right, ahead) = (routines.side_by_side(right), Ahead::default());
+        let block = Block { rows, columns, depth, left, right, sums, addend: bias, ahead };
+        slot.put(Small { routines, block, batch: self.batch });
     }
 
-    pub(super) fn use_packed(&mut self, packed: Packed) {
-        self.tiling = Tiling::new([self.rows, self.output.columns], self.routines.column_block(), 1);
-        self.packed = Some(packed);
+    /// Uses the packed form of a frozen right operand, if that would pay.
+    pub(super) fn pack_right(&mut self, frozen: Frozen<'_>, right: Operand<'_>) -> Result<()> {
+        let (routines, size) = (self.routines, [self.depth, self.output.columns]);
+        let worthwhile = size[1] >= routines.panel && size[0].saturating_mul(size[1]) >= PACKED_ELEMENTS;
+        let distinct = self.right.row != 0 && self.right.column != 0;
+        if worthwhile && distinct && self.right.start == right.start && self.batch.is_still(1) {
+            // SAFETY: the job that is being lowered has borrowed its right operand.
+            self.packed = Some(unsafe { Packed::new(routines, frozen, self.right, size)? });
+            self.tiling = Tiling::new([self.rows, size[1]], routines.column_block(), 1);
+        }
+        Ok(())
     }
 
     fn spans(&self) -> usize {

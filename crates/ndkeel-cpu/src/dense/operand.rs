@@ -129,22 +129,36 @@ impl Output {
         rows: Range<usize>,
         scratch: &mut Scratch<'_>,
     ) -> Result<()> {
-        let (top, Range { start: left, end: right }) = (tile.rows.start + rows.start, tile.columns.clone());
+        let top = tile.rows.start;
+        let done = Tile { rows: top + rows.start..top + rows.end, ..tile.clone() };
         if let Some(stage) = stage {
-            let (width, step) = self.lines.unwrap_or((self.columns, 0));
-            for line in left / width..right.div_ceil(width) {
-                let (first, end) = (left.max(line * width), right.min((line + 1) * width));
-                let to = self.matrix.shifted(tile.offset + line as isize * step);
-                let from = stage.at(rows.start, first - left);
-                routines.write(from, [rows.len(), end - first], to.at(top, first - line * width));
-            }
+            self.store(routines, &done, stage.at(rows.start, 0));
         }
+        self.follow_up(&done, scratch)
+    }
+
+    /// Copies sums to a tile, under the conditions of [`finish`](Self::finish).
+    pub(super) unsafe fn store(&self, routines: &Routines, tile: &Tile, sums: Matrix) {
+        let Range { start: left, end: right } = tile.columns;
+        let (width, step) = self.lines.unwrap_or((self.columns, 0));
+        for line in left / width..right.div_ceil(width) {
+            let (first, end) = (left.max(line * width), right.min((line + 1) * width));
+            let to = self.matrix.shifted(tile.offset + line as isize * step);
+            let size = [tile.rows.len(), end - first];
+            routines.write(sums.at(0, first - left), size, to.at(tile.rows.start, first - line * width));
+        }
+    }
+
+    /// Runs the epilogue on a tile that this thread has stored.
+    #[inline]
+    pub(super) unsafe fn follow_up(&self, tile: &Tile, scratch: &mut Scratch<'_>) -> Result<()> {
         let Some(epilogue) = &self.epilogue else { return Ok(()) };
-        let first = (tile.rows_before + top) * self.columns + left;
-        if right - left == self.columns {
-            return epilogue.apply(first..first + rows.len() * self.columns, scratch.rest());
+        let (rows, len) = (tile.rows.len(), tile.columns.len());
+        let first = (tile.rows_before + tile.rows.start) * self.columns + tile.columns.start;
+        if len == self.columns {
+            return epilogue.apply(first..first + rows * len, scratch.rest());
         }
-        let mut starts = (0..rows.len()).map(|row| first + row * self.columns);
-        starts.try_for_each(|start| epilogue.apply(start..start + right - left, scratch.rest()))
+        let mut starts = (0..rows).map(|row| first + row * self.columns);
+        starts.try_for_each(|start| epilogue.apply(start..start + len, scratch.rest()))
     }
 }

@@ -10,7 +10,7 @@ use std::ops::Range;
 use ndkeel_core::Result;
 
 use super::matrix::{Matrix, Panels};
-use super::micro::{Block, HALF_ROWS, Routines, TILE_ROWS};
+use super::micro::{Ahead, Block, HALF_ROWS, Routines, TILE_ROWS};
 use super::tiling::pieces;
 use crate::scratch::{LINE, Scratch};
 
@@ -31,6 +31,9 @@ const UNPACKED_BYTES: usize = 32 << 10;
 
 /// From this many panels on, turning a transposed left operand into rows pays.
 const TRANSPOSED_PANELS: usize = 6;
+
+/// Up to this many rows, a product waits for a packed weight more than it gains from wide blocks.
+const STREAMED_ROWS: usize = 3 * ROW_CHUNK;
 
 /// The vectors across the widest tile of one row.
 const STREAMED_VECTORS: usize = 8;
@@ -124,9 +127,8 @@ impl Multiplier {
         finished: &mut dyn FnMut(Range<usize>) -> Result<()>,
     ) -> Result<()> {
         let sweep = match product.right {
-            _ if product.rows > HALF_ROWS || product.depth <= DEPTH_BLOCK => product.columns,
-            Right::Packed(_) => STREAMED_VECTORS * self.routines.lanes,
-            Right::Matrix(matrix) if matrix.column != 1 => self.routines.panel,
+            Right::Packed(_) if product.rows <= STREAMED_ROWS => STREAMED_VECTORS * self.routines.lanes,
+            Right::Matrix(matrix) if matrix.column != 1 && product.rows <= UNPACKED_ROWS => self.routines.panel,
             _ => product.columns,
         };
         if sweep >= product.columns {
@@ -159,7 +161,7 @@ impl Multiplier {
         for block in 0..depth.div_ceil(DEPTH_BLOCK).max(1) {
             let terms = block * DEPTH_BLOCK..depth.min((block + 1) * DEPTH_BLOCK);
             let (right, multiply) = self.right_block(product, terms.clone());
-            let mut first = 0;
+            let (mut first, mut ahead) = (0, self.ahead(product, terms.clone()));
             while first < rows {
                 // A few rows left over join the chunk before them in making full tiles.
                 let left_over = (ROW_CHUNK + 1..ROW_CHUNK + 4).contains(&(rows - first));
@@ -178,7 +180,8 @@ impl Multiplier {
                     routines.read(left, [count, terms.len()], self.left);
                     left = self.left;
                 }
-                multiply(&Block { rows: count, columns, depth: terms.len(), left, right, sums, addend });
+                multiply(&Block { rows: count, columns, depth: terms.len(), left, right, sums, addend, ahead });
+                ahead.offset += ahead.step * (terms.len() * count.div_ceil(TILE_ROWS)) as isize;
                 if terms.end == depth {
                     finished(first..first + count)?;
                 }
@@ -191,6 +194,19 @@ impl Multiplier {
     /// As [`run`](Self::run), for a caller with nothing to do meanwhile.
     pub(super) unsafe fn multiply(&self, product: &Product<'_>) -> Result<()> {
         self.run(product, &mut |_| Ok(()))
+    }
+
+    /// A packed weight comes from memory, so all the strips of one block share fetching the next.
+    #[inline]
+    fn ahead(&self, product: &Product<'_>, terms: Range<usize>) -> Ahead {
+        let Right::Packed(panels) = product.right else { return Ahead::default() };
+        let (size, row) = (panels.first.dtype.size() as isize, panels.first.row);
+        let next = match terms.end < product.depth {
+            true => terms.len() as isize * row,
+            false => (self.routines.panels(product.columns) * panels.step) as isize - terms.start as isize * row,
+        };
+        let strips = product.rows.div_ceil(TILE_ROWS);
+        Ahead { offset: next * size, step: ((row * size) as usize).div_ceil(strips) as isize }
     }
 
     fn suits_as_left(&self, left: Matrix, depth: usize, columns: usize) -> bool {
@@ -235,6 +251,7 @@ impl Multiplier {
 }
 
 /// Whether some rows lie close enough together to be read in place again and again.
-fn is_compact(matrix: Matrix, rows: usize) -> bool {
+#[inline]
+pub(super) fn is_compact(matrix: Matrix, rows: usize) -> bool {
     matrix.row.unsigned_abs().saturating_mul(rows * matrix.dtype.size()) <= UNPACKED_BYTES
 }

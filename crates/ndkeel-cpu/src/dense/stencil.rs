@@ -8,6 +8,7 @@ use ndkeel_core::Result;
 
 use super::conv::Images;
 use super::filters::Filters;
+use super::matrix::Matrix;
 use super::micro::{self, Fold, STENCIL_CHANNELS};
 use super::product::DEPTH_BLOCK;
 use super::tiling::pieces;
@@ -47,6 +48,11 @@ impl Stencil {
     /// The room in the list: a vector more always fits while it has fewer than [`LISTED_RUNS`].
     fn capacity(&self) -> usize {
         self.images.windows.most_runs(self.images.routines.lanes).saturating_add(LISTED_RUNS + 1)
+    }
+
+    /// The rows of the table of [`Fold::Weighted`].
+    fn table_rows(&self) -> usize {
+        self.filters().map_or(0, |filters| filters.len() + 1)
     }
 
     /// The sets of planes, and the stretches of pixels in each.
@@ -92,6 +98,7 @@ impl Kernel for Stencil {
     fn needs(&self) -> Needs {
         let Images { routines, ref output, .. } = self.images;
         let scratch = Scratch::room::<Run>(self.capacity())
+            .saturating_add(routines.room(self.table_rows().saturating_mul(STENCIL_CHANNELS)))
             .saturating_add(output.room(routines, [STENCIL_CHANNELS, PART_PIXELS]));
         Needs { scratch, ..self.filters().map_or(Needs::default(), |filters| filters.needs(routines)) }
     }
@@ -106,13 +113,16 @@ impl Kernel for Stencil {
 
     unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
         let Images { routines, ref windows, ref output, count, channels: [inputs, outputs], .. } = self.images;
-        let fold = match &self.kind {
+        let filters = self.filters().map(|filters| filters.copy_or_get(routines, phase, parts.clone(), &scratch));
+        if let Some(None) = filters {
+            return Ok(());
+        }
+        let table = routines.take(&mut scratch, [self.table_rows(), STENCIL_CHANNELS]);
+        table.start.write_bytes(0, self.table_rows() * STENCIL_CHANNELS * routines.dtype.size());
+        let fold = match self.kind {
             Kind::Max => Fold::Max,
             Kind::Mean => Fold::Mean(windows.kernel[0] as f64 * windows.kernel[1] as f64),
-            Kind::Depthwise(filters) => match filters.copy_or_get(routines, phase, parts.clone(), &scratch) {
-                Some((weights, bias)) => Fold::Weighted(weights, bias),
-                None => return Ok(()),
-            },
+            Kind::Depthwise(_) => Fold::Weighted(table.start),
         };
         let runs = scratch.take::<Run>(self.capacity());
         let stage = output.stage(routines, [STENCIL_CHANNELS, PART_PIXELS], &mut scratch);
@@ -133,10 +143,15 @@ impl Kernel for Stencil {
                         let tile = self.images.tile(image, channels.clone(), pixels.start..pixels.start + taken);
                         let plane = |index: usize| {
                             let channel = (channels.start + index).min(channels.end - 1);
-                            self.images.planes(image, channel / copies).start.cast_const()
+                            self.images.planes(image, if copies == 1 { channel } else { channel / copies }).start.cast_const()
                         };
+                        if let Some(Some((weights, bias))) = filters {
+                            let own = |matrix: Matrix| matrix.at(channels.start, 0).transposed();
+                            routines.read(own(weights), [windows.taps(), channels.len()], table.at(1, 0));
+                            bias.inspect(|&bias| routines.read(own(bias), [1, channels.len()], table));
+                        }
                         stencil(&micro::Stencil {
-                            fold: fold.skip(channels.start),
+                            fold,
                             channels: channels.len(),
                             planes: std::array::from_fn(plane),
                             step: windows.lane_step(),

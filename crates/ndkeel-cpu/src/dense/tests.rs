@@ -7,7 +7,7 @@ use ndkeel_memory::{Block, Context};
 
 use super::attention::Attention;
 use super::conv::Images;
-use super::frozen::Packed;
+use super::frozen::Frozen;
 use super::matmul::Matmul;
 use super::micro::Routines;
 use super::operand::Operand;
@@ -165,8 +165,9 @@ fn matmul_matches_a_plain_loop() {
             (0..k).map(|p| a[(at % lefts * m + i) * k + p] * b[(at % rights * k + p) * n + j]).sum()
         };
         let operands = [&left, &right, &output].map(Array::operand);
-        let kernel = Matmul::matmul(Routines::new(level, dtype), operands, None);
-        output.check(&kernel, &indices([count, m, n]).map(sum).collect::<Vec<_>>(), &case);
+        let mut slot = Slot::default();
+        Matmul::matmul(Routines::new(level, dtype), operands, None).put(&mut slot);
+        output.check(slot.get().unwrap(), &indices([count, m, n]).map(sum).collect::<Vec<_>>(), &case);
     }
 }
 
@@ -185,15 +186,12 @@ fn linear_gives_the_same_bits_with_a_packed_weight() {
         let want: Vec<_> = indices([m, n]).map(sum).collect();
         let plain = output.check(&kernel, &want, &case);
 
-        let Some((matrix, size)) = kernel.packable(operands[1].start) else { continue };
         weight.block.freeze().unwrap();
         let cache = ConstantCache::new(weight.block.context());
-        // SAFETY: the matrix is the weight's.
-        let packed = unsafe { Packed::new(routines, &cache, (&weight.block, 0), matrix, size) };
-        kernel.use_packed(packed.unwrap());
+        kernel.pack_right(Frozen { cache: &cache, source: &weight.block }, operands[1]).unwrap();
+        packed_cases += cache.stats().entries;
         cache.clear();
         assert!(output.check(&kernel, &want, &case) == plain, "{case}: packing changed the bits");
-        packed_cases += 1;
     }
     assert!(packed_cases > 20);
 }
@@ -251,7 +249,7 @@ struct Geometry {
 impl Geometry {
     fn new(dice: &mut Dice, dilations: &[usize]) -> Self {
         loop {
-            let choices = [&[1, 2, 3, 3, 18][..], &[1, 1, 2, 3], &[0, 1, 1, 4], dilations, &[1, 4, 7, 19, 40]];
+            let choices = [&[1, 2, 3, 3, 18][..], &[1, 1, 2, 3], &[0, 1, 1, 4], dilations, &[1, 4, 7, 7, 19, 40, 135]];
             let [mut kernel, mut stride, padding, mut dilation, input] = choices.map(|from| [dice.pick(from), dice.pick(from)]);
             if dice.below(3) == 0 {
                 (kernel, stride, dilation) = ([dice.pick(&[1, 3, 3]); 2], [1; 2], [1; 2]);
@@ -282,8 +280,8 @@ fn conv2d_matches_a_plain_loop() {
         let (stored, geometry) = (dice.pick(&FLOATS), Geometry::new(&mut dice, &[1, 1, 2]));
         let dtype = dice.pick(&[stored, stored.compute()]);
         let ([h, w], [oh, ow], [kh, kw]) = (geometry.input, geometry.output, geometry.settings[0]);
-        let [groups, c, o] = dice.pick(&[[1, 3, 50], [2, 2, 3], [1, 33, 35], [7, 1, 1], [35, 1, 2], [1, 0, 2]]);
-        if groups * c * o * kh * kw * oh * ow > 1 << 22 {
+        let [groups, c, o] = dice.pick(&[[1, 3, 50], [2, 2, 3], [1, 33, 35], [1, 32, 52], [7, 1, 1], [35, 1, 2], [1, 0, 2]]);
+        if groups * c * o * kh * kw * oh * ow > 1 << 23 {
             continue;
         }
         let (input, weight) = (dice.array(dtype, &[2, groups * c, h, w]), dice.array(stored, &[groups * o, c, kh, kw]));
@@ -293,10 +291,16 @@ fn conv2d_matches_a_plain_loop() {
             let seen = (0..c).flat_map(|channel| geometry.window(&x, (image * groups + filter / o) * c + channel, [y, z]));
             seen.zip(&filters[filter * c * kh * kw..]).fold(b[filter], |sum, (x, w)| sum + x.unwrap_or(0.0) * w)
         };
+        let want: Vec<_> = indices([2, groups * o, oh, ow]).map(sum).collect();
+        weight.block.freeze().unwrap();
+        let cache = ConstantCache::new(weight.block.context());
+        let [plain, kept] = [None, Some(Frozen { cache: &cache, source: &weight.block })].map(|frozen| {
         let images = Images::new(Routines::new(level, dtype), [input.operand(), output.operand()], geometry.settings, None);
         let mut slot = Slot::default();
-        super::conv::lower(images, weight.operand(), Some(bias.operand()), groups, &mut slot);
-        output.check(slot.get().unwrap(), &indices([2, groups * o, oh, ow]).map(sum).collect::<Vec<_>>(), &case);
+        super::conv::lower(images, weight.operand(), Some(bias.operand()), frozen, groups, &mut slot).unwrap();
+            output.check(slot.get().unwrap(), &want, &case)
+        });
+        assert!(plain == kept, "{case}: freezing the weight changed the bits");
     }
 }
 

@@ -74,6 +74,12 @@ impl Run {
     /// A partial sum, which is set aside so that a large window stays accurate.
     pub(super) const ENDS_BLOCK: u16 = 1;
     pub(super) const ENDS_VECTOR: u16 = 2;
+
+    #[inline(always)]
+    fn include(&mut self, lanes: Range<usize>) {
+        self.lanes |= (first_lanes(lanes.end) - first_lanes(lanes.start)) as u16;
+        self.spread |= ((1u64 << (2 * lanes.end)) - (1 << (2 * lanes.start))) as u32 & 0x5555_5555;
+    }
 }
 
 /// The lanes of a vector that lie in one row of the output.
@@ -90,6 +96,8 @@ struct Segment {
 pub(super) struct Pixels {
     segments: [Segment; MAX_LANES],
     count: usize,
+    /// If the pixels lie in one row and see no padding, the run of their first tap.
+    inside: Option<Run>,
 }
 
 impl Pixels {
@@ -107,10 +115,25 @@ impl Pixels {
             self.segments[self.count] = Segment { corner: [corner(0), corner(1)], first_lane, len };
             (pixel, first_lane, self.count) = ([pixel[0] + 1, 0], first_lane + len, self.count + 1);
         }
+        let Segment { corner, len, .. } = self.segments[0];
+        let fits = |axis: usize, spread: usize| {
+            let reach = spread + (windows.kernel[axis] - 1) * windows.dilation[axis];
+            corner[axis] >= 0 && corner[axis] as usize + reach < windows.input[axis]
+        };
+        let inside = self.count == 1 && fits(0, 0) && fits(1, (len - 1) * windows.stride[1]);
+        self.inside = inside.then(|| {
+            let offset = corner[0] * windows.input_steps[0] + corner[1] * windows.input_steps[1];
+            let mut run = Run { offset, ..Run::default() };
+            run.include(0..len);
+            run
+        });
     }
 
     /// The taps along an axis outside which these pixels see only padding.
     pub(super) fn reach(&self, windows: &Windows, axis: usize) -> Range<usize> {
+        if self.inside.is_some() {
+            return 0..windows.kernel[axis];
+        }
         let (mut low, mut high) = (isize::MAX, isize::MIN);
         for segment in &self.segments[..self.count] {
             let spread = if axis == 1 { (segment.len - 1) * windows.stride[1] } else { 0 };
@@ -126,6 +149,10 @@ impl Pixels {
     pub(super) fn runs(&self, windows: &Windows, tap: [usize; 2], mut visit: impl FnMut(Run)) {
         let (stride, step) = (windows.stride[1], windows.lane_step());
         let mut run = Run { tap: tap[0].wrapping_mul(windows.kernel[1]).wrapping_add(tap[1]), ..Run::default() };
+        if let Some(first) = self.inside {
+            let [down, across] = [0, 1].map(|axis| (tap[axis] * windows.dilation[axis]) as isize * windows.input_steps[axis]);
+            return visit(Run { offset: first.offset + down + across, tap: run.tap, ..first });
+        }
         // One more turn, with no segment, hands over the last run.
         for index in 0..=self.count {
             let (mut offset, mut lanes) = (0, 0..0);
@@ -154,8 +181,7 @@ impl Pixels {
                 (run.lanes, run.spread) = (0, 0);
             }
             run.offset = offset;
-            run.lanes |= (first_lanes(lanes.end) - first_lanes(lanes.start)) as u16;
-            run.spread |= ((1u64 << (2 * lanes.end)) - (1 << (2 * lanes.start))) as u32 & 0x5555_5555;
+            run.include(lanes);
         }
     }
 }

@@ -1,14 +1,15 @@
 //! Loads of what a sliding window sees, for a vector of output pixels at a time.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use crate::dense::matrix::{Matrix, Panels};
 use crate::dense::number::{Number, Stored};
-use crate::dense::vector::{MAX_LANES, Vector};
+use crate::dense::vector::{MAX_LANES, Vector, first_lanes};
 use crate::dense::windows::{Pixels, Run, Windows};
 
 /// The channels that share each run of a stencil: enough sums to hide a multiply-add's latency.
-pub(in crate::dense) const STENCIL_CHANNELS: usize = 4;
+pub(in crate::dense) const STENCIL_CHANNELS: usize = 8;
 
 /// Stands for a step between lanes that no vector load can follow.
 const ANY_STEP: usize = 0;
@@ -30,20 +31,9 @@ pub(in crate::dense) enum Fold {
     Max,
     /// The sum over the divisor.
     Mean(f64),
-    /// A row of weights for each channel and a column of biases, in the type of the sums.
-    Weighted(Matrix, Option<Matrix>),
-}
-
-impl Fold {
-    /// The fold of the channels from `first` on.
-    pub(in crate::dense) fn skip(self, first: usize) -> Self {
-        match self {
-            Self::Weighted(weights, bias) => {
-                Self::Weighted(weights.at(first, 0), bias.map(|bias| bias.at(first, 0)))
-            }
-            other => other,
-        }
-    }
+    /// A table in the type of the sums with [`STENCIL_CHANNELS`] columns: a row of biases, and
+    /// then a row of weights for each tap.
+    Weighted(*const u8),
 }
 
 /// Some output pixels of a few channels, each of which sees one plane of the input.
@@ -190,49 +180,55 @@ unsafe fn stencil_by<V: Vector, S: Stored<V>, const STEP: usize, const MAX: bool
         || {
             let lowest = V::splat(Number::from_f64(f64::NEG_INFINITY));
             let empty = [if MAX { lowest } else { V::zero() }; STENCIL_CHANNELS];
-            let (mut weights, mut weight_step) = ([V::Lane::ONE as *const V::Lane; STENCIL_CHANNELS], 0);
-            let mut start = empty;
-            if let Fold::Weighted(rows, bias) = fold {
-                weight_step = rows.column;
-                for channel in 0..channels {
-                    weights[channel] = rows.element(channel, 0);
-                    if let Some(bias) = bias {
-                        start[channel] = V::splat(*bias.element(channel, 0));
+            // A mean's taps all read the one row of ones.
+            let unit = [[V::Lane::default(); STENCIL_CHANNELS], [*V::Lane::ONE; STENCIL_CHANNELS]];
+            let (biases, taps) = match fold {
+                Fold::Weighted(table) => (table.cast(), usize::MAX),
+                _ => (unit.as_ptr(), 0),
+            };
+            let (mut runs, mut pixel, mut fresh) = (runs.as_ptr(), 0, true);
+            while pixel < pixels {
+                let mut sums = empty;
+                let ends = loop {
+                    let run = *runs;
+                    runs = runs.add(1);
+                    let (load, weights) = (Load::<V>::new::<STEP>(run, step), biases.add(1 + (run.tap & taps)));
+                    for (channel, sum) in sums.iter_mut().enumerate() {
+                        let seen = load.of::<S, STEP>(planes[channel].cast());
+                        *sum = match MAX {
+                            true => sum.max(seen.select(V::mask(run.lanes.into()), lowest)),
+                            false => V::splat((*weights)[channel]).mul_add(seen, *sum),
+                        };
+                    }
+                    if run.ends != Run::ENDS_NOTHING {
+                        break run.ends;
+                    }
+                };
+                let (len, done) = (V::LANES.min(pixels - pixel), ends == Run::ENDS_VECTOR);
+                let place = |channel| to.element::<V::Lane>(channel, 0).add(pixel);
+                let is_mean = matches!(fold, Fold::Mean(_));
+                if fresh && done && !is_mean && len == V::LANES && channels == STENCIL_CHANNELS {
+                    for (channel, sum) in sums.into_iter().enumerate() {
+                        if MAX { sum } else { sum.add(V::splat((*biases)[channel])) }.store(place(channel));
+                    }
+                } else {
+                    // A copy, so that this loop's index does not force the sums out of registers.
+                    let spilled = black_box(sums);
+                    for (channel, mut sum) in spilled.into_iter().enumerate().take(channels) {
+                        if !MAX {
+                            sum = sum.add(match fresh {
+                                true => V::splat((*biases)[channel]),
+                                false => V::load_masked(place(channel), V::mask(first_lanes(len))),
+                            });
+                        }
+                        if let (Fold::Mean(divisor), true) = (fold, done && !MAX) {
+                            let lanes = sum.lanes();
+                            sum = V::from_fn(|lane| Number::from_f64(lanes[lane].to_f64() / divisor));
+                        }
+                        sum.store_first(place(channel), len);
                     }
                 }
-                let first = weights[0];
-                weights[channels..].fill(first);
-            }
-            let (mut pixel, mut sums, mut totals) = (0, empty, start);
-            for &run in runs {
-                let load = Load::<V>::new::<STEP>(run, step);
-                for (channel, sum) in sums.iter_mut().enumerate() {
-                    let seen = load.of::<S, STEP>(planes[channel].cast());
-                    *sum = if MAX {
-                        sum.max(seen.select(V::mask(run.lanes.into()), lowest))
-                    } else {
-                        V::splat(*weights[channel].offset(run.tap as isize * weight_step))
-                            .mul_add(seen, *sum)
-                    };
-                }
-                if run.ends == Run::ENDS_NOTHING {
-                    continue;
-                }
-                for (total, sum) in totals.iter_mut().zip(std::mem::replace(&mut sums, empty)) {
-                    *total = if MAX { sum } else { total.add(sum) };
-                }
-                if run.ends == Run::ENDS_VECTOR {
-                    for (channel, mut total) in std::mem::replace(&mut totals, start).into_iter().enumerate() {
-                        if let (Fold::Mean(divisor), false) = (fold, MAX) {
-                            let lanes = total.lanes();
-                            total = V::from_fn(|lane| Number::from_f64(lanes[lane].to_f64() / divisor));
-                        }
-                        if channel < channels {
-                            total.store_first(to.element(channel, pixel), V::LANES.min(pixels - pixel));
-                        }
-                    }
-                    pixel += V::LANES;
-                }
+                (pixel, fresh) = (if done { pixel + len } else { pixel }, done);
             }
         },
     );

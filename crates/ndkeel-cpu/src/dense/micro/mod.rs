@@ -9,13 +9,15 @@ mod copy;
 mod dot;
 mod gather;
 mod tile;
+mod winograd;
 
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndkeel_core::{DType, Element};
 
 pub(super) use self::gather::{Fold, Patches, STENCIL_CHANNELS, Stencil};
-pub(super) use self::tile::{Block, HALF_ROWS, TILE_ROWS};
+pub(super) use self::tile::{Ahead, Block, HALF_ROWS, TILE_ROWS};
+use self::winograd::Transforms;
 use super::matrix::{Matrix, Panels};
 use super::number::{Native, Number, Stored};
 use super::vector::Vector;
@@ -34,6 +36,7 @@ pub(super) struct Routines {
     halves: Option<[Readers; 2]>,
     pub row_times_columns: unsafe fn(&Block),
     pub dots: unsafe fn(&Matrix, [usize; 2], *const u8, *mut u8),
+    pub winograd: Transforms,
 }
 
 /// The inner loops that read one stored type.
@@ -81,6 +84,7 @@ impl Routines {
             halves: None,
             row_times_columns: dot::row_times_columns::<V>,
             dots: dot::dots::<V>,
+            winograd: Transforms::of::<V>(),
         }
     }
 

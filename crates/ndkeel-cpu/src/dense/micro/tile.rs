@@ -3,6 +3,9 @@
 //! Whatever the tile's shape, each sum starts at zero and takes its terms in order, one
 //! multiply-add each. That is why no choice of tile, packing or threads changes a bit.
 
+use std::array::from_fn;
+use std::hint::black_box;
+
 use crate::dense::matrix::{Matrix, Panels};
 use crate::dense::number::{Native, Stored};
 use crate::dense::vector::{Vector, first_lanes};
@@ -26,6 +29,15 @@ pub(in crate::dense) struct Block {
     pub sums: Matrix,
     /// Its rows are contiguous. It may be `sums`.
     pub addend: Option<Matrix>,
+    pub ahead: Ahead,
+}
+
+/// What a tile asks the cache for while it works, in bytes: where to begin, from the start of its
+/// panel, and how far to move on with each term.
+#[derive(Clone, Copy, Default)]
+pub(in crate::dense) struct Ahead {
+    pub offset: isize,
+    pub step: isize,
 }
 
 impl Block {
@@ -33,6 +45,7 @@ impl Block {
     #[inline(always)]
     fn skip_rows<T>(&mut self, count: usize) {
         self.rows -= count;
+        self.ahead.offset += self.ahead.step * self.depth as isize;
         for matrix in [&mut self.left, &mut self.sums].into_iter().chain(&mut self.addend) {
             matrix.start = matrix.element::<T>(count, 0).cast();
         }
@@ -67,6 +80,14 @@ pub(super) unsafe fn multiply_half<V: Vector, S: Stored<V>>(block: &Block) {
     }
 }
 
+/// A tile of whole vectors.
+const WHOLE: u8 = 0;
+/// A tile of two vectors, of which the second is moved back to end where the block does. The
+/// columns that they share are computed twice, which is cheaper than a mask and its register.
+const OVERLAPPED: u8 = 1;
+/// A tile of one vector that may reach past the block.
+const MASKED: u8 = 2;
+
 /// The block's first `ROWS` rows, in tiles of `WIDE` vectors (unless that is zero), then of one
 /// panel, then of what is left.
 #[inline(always)]
@@ -74,80 +95,92 @@ unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(b
     V::enter(
         #[inline(always)]
         || {
+            // Were their spacing known, the compiler would derive each address from the last, in
+            // a chain of additions longer than the multiply-adds take.
+            let rows: [_; ROWS] = black_box(from_fn(|row| block.left.element::<V::Lane>(row, 0).cast_const()));
             let mut column = 0;
             if const { WIDE > V::ACROSS } {
                 while column + WIDE * V::LANES <= block.columns {
-                    tile::<V, S, ROWS, WIDE, false>(block, column);
+                    tile::<V, S, ROWS, WIDE, WHOLE>(block, rows, column);
                     column += WIDE * V::LANES;
                 }
             }
             while column + V::PANEL <= block.columns {
                 if const { V::ACROSS == 2 } {
-                    tile::<V, S, ROWS, 2, false>(block, column);
+                    tile::<V, S, ROWS, 2, WHOLE>(block, rows, column);
                 } else {
-                    tile::<V, S, ROWS, 4, false>(block, column);
+                    tile::<V, S, ROWS, 4, WHOLE>(block, rows, column);
                 }
                 column += V::PANEL;
             }
             while column + V::LANES < block.columns {
-                tile::<V, S, ROWS, 2, true>(block, column);
+                tile::<V, S, ROWS, 2, OVERLAPPED>(block, rows, column);
                 column += 2 * V::LANES;
             }
             if column < block.columns {
-                tile::<V, S, ROWS, 1, true>(block, column);
+                tile::<V, S, ROWS, 1, MASKED>(block, rows, column);
             }
         },
     );
 }
 
-/// One tile of `ACROSS` vectors. At an `EDGE`, the last may reach past the block.
+/// One tile of `ACROSS` vectors.
 #[inline(always)]
-unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, const EDGE: bool>(
+unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, const EDGE: u8>(
     block: &Block,
+    rows: [*const V::Lane; ROWS],
     column: usize,
 ) {
-    let Block { left, right: panels, .. } = *block;
+    let Block { left, right: panels, ahead, .. } = *block;
     let last = (block.columns - column - (ACROSS - 1) * V::LANES).min(V::LANES);
     let mask = V::mask(first_lanes(last));
-    let partial = |vector: usize| EDGE && vector == ACROSS - 1;
+    let start = |vector: usize| vector * if EDGE == OVERLAPPED { last } else { V::LANES };
 
     let mut sums = [[V::zero(); ACROSS]; ROWS];
-    for row in 0..ROWS {
-        V::prefetch(block.sums.element::<V::Lane>(row, 0).wrapping_add(column + V::LANES));
+    if EDGE == WHOLE && ROWS > HALF_ROWS {
+        for (row, factors) in rows.into_iter().enumerate() {
+            V::prefetch(block.sums.element::<V::Lane>(row, 0).wrapping_add(column + V::PANEL - 1));
+            // A sweep's tiles share the fetching of the next strip.
+            let next = factors.wrapping_offset(ROWS as isize * left.row);
+            V::prefetch(next.wrapping_add(column));
+        }
     }
-    let mut factors = left.start.cast::<V::Lane>().cast_const();
     let mut terms = panels.column::<S>(column, V::PANEL).cast_const();
+    let (mut index, mut wanted) = (0, terms.cast::<u8>().wrapping_offset(ahead.offset));
     for _ in 0..block.depth {
+        if EDGE == WHOLE && ROWS > HALF_ROWS {
+            V::prefetch(wanted);
+            wanted = wanted.wrapping_offset(ahead.step);
+        }
         let mut right = [V::zero(); ACROSS];
         for (vector, slot) in right.iter_mut().enumerate() {
-            let from = terms.add(vector / V::ACROSS * panels.step + vector % V::ACROSS * V::LANES);
-            let masked = S::NATIVE && partial(vector);
+            let from = terms.add(vector / V::ACROSS * panels.step + start(vector % V::ACROSS));
+            let masked = S::NATIVE && EDGE == MASKED;
             *slot = if masked { V::load_masked(from.cast(), mask) } else { S::load(from) };
         }
-        for (row, sums) in sums.iter_mut().enumerate() {
-            let factor = V::splat(*factors.offset(row as isize * left.row));
+        for (factors, sums) in rows.into_iter().zip(&mut sums) {
+            let factor = V::splat(*factors.offset(index));
             for (sum, term) in sums.iter_mut().zip(right) {
                 *sum = factor.mul_add(term, *sum);
             }
         }
-        factors = factors.wrapping_offset(left.column);
+        index = index.wrapping_add(left.column);
         terms = terms.wrapping_offset(panels.first.row);
     }
 
     if let Some(addend) = block.addend {
         for (row, sums) in sums.iter_mut().enumerate() {
             for (vector, sum) in sums.iter_mut().enumerate() {
-                let from = addend.element::<V::Lane>(row, 0).add(column + vector * V::LANES);
-                let old = if partial(vector) { V::load_masked(from, mask) } else { V::load(from) };
-                *sum = sum.add(old);
+                let from = addend.element::<V::Lane>(row, 0).add(column + start(vector));
+                *sum = sum.add(if EDGE == MASKED { V::load_masked(from, mask) } else { V::load(from) });
             }
         }
     }
     let output = block.sums;
     for (row, sums) in sums.into_iter().enumerate() {
         for (vector, sum) in sums.into_iter().enumerate() {
-            let to = output.element::<V::Lane>(row, 0).add(column + vector * V::LANES);
-            if partial(vector) { sum.store_first(to, last) } else { sum.store(to) }
+            let to = output.element::<V::Lane>(row, 0).add(column + start(vector));
+            if EDGE == MASKED { sum.store_first(to, last) } else { sum.store(to) }
         }
     }
 }

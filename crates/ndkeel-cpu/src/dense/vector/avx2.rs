@@ -40,6 +40,10 @@ impl Vector for __m256 {
         fn evens(self, next: Self) -> Self = _mm256_castpd_ps(_mm256_permute4x64_pd::<0xD8>(
             _mm256_castps_pd(_mm256_shuffle_ps::<0x88>(self, next)),
         ));
+        fn interleave(self, other: Self) -> [Self; 2] = {
+            let (low, high) = (_mm256_unpacklo_ps(self, other), _mm256_unpackhi_ps(self, other));
+            [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]
+        };
         fn load_f16(from: *const f16) -> Self = _mm256_cvtph_ps(_mm_loadu_si128(from.cast()));
         fn load_bf16(from: *const bf16) -> Self = _mm256_castsi256_ps(_mm256_slli_epi32::<16>(
             _mm256_cvtepu16_epi32(_mm_loadu_si128(from.cast())),

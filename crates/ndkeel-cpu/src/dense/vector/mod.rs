@@ -102,6 +102,14 @@ pub(super) trait Vector: Copy {
         Self::from_fn(|lane| halves[2 * lane / Self::LANES][2 * lane % Self::LANES])
     }
 
+    /// The lanes of `self` and `other` in turn, which fill two vectors.
+    #[inline(always)]
+    unsafe fn interleave(self, other: Self) -> [Self; 2] {
+        let both = [self.lanes(), other.lanes()];
+        let lane = |index: usize| both[index % 2][index / 2];
+        [Self::from_fn(lane), Self::from_fn(|index| lane(Self::LANES + index))]
+    }
+
     /// Four neighbours from each of `LANES` rows: lane `i` of vector `j` is `from[i · stride + j]`.
     #[inline(always)]
     unsafe fn load_transposed(from: *const Self::Lane, stride: isize) -> [Self; 4] {
