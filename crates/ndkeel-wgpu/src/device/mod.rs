@@ -13,14 +13,14 @@ mod table;
 mod uploads;
 
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use ndkeel_core::{DeviceId, Engine, Error, ErrorKind, Result, error};
-use ndkeel_memory::{Block, Charge, Context, Reclaim, WeakBlock};
+use ndkeel_memory::{Charge, Context, Reclaim};
 use parking_lot::Mutex;
 use wgpu::BufferUsages;
 
-pub(crate) use self::memory::buffer_of;
+pub(crate) use self::memory::{SLAB_GRANULE, SLAB_USAGE, buffer_of};
 use self::pipelines::Pipelines;
 pub(crate) use self::pipelines::{Cases, Slabs};
 use self::readback::Readbacks;
@@ -44,16 +44,16 @@ pub(crate) struct Gpu {
     /// Why no more work can be trusted to run, once that is so.
     failure: Arc<OnceLock<Error>>,
     /// A way to the context, which owns this and so must not be kept alive by it.
-    anchor: OnceLock<WeakBlock>,
+    context: OnceLock<Weak<Context>>,
     pipelines: Pipelines,
     stream: Mutex<State>,
     readbacks: Readbacks,
 }
 
 impl Gpu {
-    /// The device, and an empty block in a new context for it. Large transfers get large staging
-    /// buffers for as long as that block lives.
-    pub(crate) fn new(opened: Opened) -> Result<(Arc<Self>, Block)> {
+    /// The device, and a new context for it. Large transfers get large staging buffers for as long
+    /// as that handle to the context lives.
+    pub(crate) fn new(opened: Opened) -> Result<(Arc<Self>, Arc<Context>)> {
         let Opened { adapter, device, queue, capabilities, owned } = opened;
         let failure = Arc::new(OnceLock::new());
         if owned {
@@ -73,19 +73,18 @@ impl Gpu {
             counters: Counters::default(),
             fault,
             failure,
-            anchor: OnceLock::new(),
+            context: OnceLock::new(),
             pipelines,
             stream: Mutex::default(),
             readbacks: Readbacks::default(),
         });
-        let context = Context::new(id, gpu.clone(), gpu.clone());
+        let context = Arc::new(Context::new(id, gpu.clone(), gpu.clone()));
         let hook: Arc<dyn Reclaim> = gpu.clone();
         context.add_reclaim(Arc::downgrade(&hook));
-        let anchor = context.block(0)?;
-        gpu.anchor.get_or_init(|| anchor.downgrade());
+        gpu.context.get_or_init(|| Arc::downgrade(&context));
         gpu.open_stream()?;
         gpu.open_readbacks()?;
-        Ok((gpu, anchor))
+        Ok((gpu, context))
     }
 
     /// The error that ended the device, if one has.
@@ -114,8 +113,8 @@ impl Gpu {
 
     /// Counts bytes against the context's limit.
     fn charge(&self, bytes: usize) -> Result<Charge> {
-        let anchor = self.anchor.get().and_then(WeakBlock::upgrade);
-        anchor.ok_or_else(|| error!(Freed, "the GPU backend was dropped"))?.context().charge(bytes)
+        let context = self.context.get().and_then(Weak::upgrade);
+        context.ok_or_else(|| error!(Freed, "the GPU backend was dropped"))?.charge(bytes)
     }
 
     fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer> {

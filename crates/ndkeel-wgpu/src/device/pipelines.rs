@@ -15,6 +15,7 @@ use super::Gpu;
 use super::cache::Cache;
 use crate::lower::AnyKernel;
 use crate::schedule::HEADER;
+use crate::wgsl::Shader;
 
 /// A model uses some dozens of pipelines, and a driver keeps up to a megabyte for each.
 const PIPELINES: usize = 256;
@@ -94,22 +95,15 @@ impl Gpu {
             others => format!("{:?} and {} more", cases[0], others.len()),
         };
         let _span = tracing::debug_span!("compile", kernel = label, slabs).entered();
-        let source = AnyKernel::shader(cases).link(slabs);
-        let pipeline = self.compile(&label, &source, Some(&self.layouts(slabs).1), true)?;
+        let pipeline = self.compile(&label, &AnyKernel::shader(cases), slabs)?;
         self.pipelines.compiled.lock().insert(key, pipeline.clone());
         Ok(pipeline)
     }
 
-    /// Compiles WGSL. `ours` drops two safeguards that built-in kernels do not need: the counter
-    /// that wgpu adds to every loop, which stops drivers from unrolling it, and the clearing of
-    /// workgroup memory.
-    pub(crate) fn compile(
-        &self,
-        label: &str,
-        source: &str,
-        layout: Option<&wgpu::PipelineLayout>,
-        ours: bool,
-    ) -> Result<wgpu::ComputePipeline> {
+    /// Built-in kernels do without two safeguards: the counter that wgpu adds to every loop, which
+    /// stops drivers from unrolling it, and the clearing of workgroup memory.
+    fn compile(&self, label: &str, shader: &Shader, slabs: usize) -> Result<wgpu::ComputePipeline> {
+        let (source, ours) = (shader.link(slabs), shader.is_built_in());
         self.counters.add(|counters| &counters.pipelines, 1);
         let descriptor = wgpu::ShaderModuleDescriptor {
             label: Some(label),
@@ -125,7 +119,7 @@ impl Gpu {
             messages = pollster::block_on(module.get_compilation_info()).messages;
             self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: Some(label),
-                layout,
+                layout: Some(&self.layouts(slabs).1),
                 module: &module,
                 entry_point: None,
                 compilation_options: wgpu::PipelineCompilationOptions {

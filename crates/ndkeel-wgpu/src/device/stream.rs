@@ -36,6 +36,7 @@ pub(crate) struct Queued<'a> {
     pub(crate) inputs: &'a [Operand],
     /// What must not be reused before it runs.
     pub(crate) blocks: Vec<Block>,
+    pub(crate) scratch_bytes: usize,
 }
 
 #[derive(Default)]
@@ -115,6 +116,7 @@ impl Gpu {
         queue.words += job.tasks.iter().map(table_words).sum::<usize>();
         queue.tasks.extend(job.tasks.into_iter().map(|task| (wave, task)));
         queue.blocks.extend(job.blocks);
+        queue.bytes += job.scratch_bytes;
         let full = queue.words >= QUEUED_WORDS || queue.bytes >= QUEUED_BYTES;
         drop(state);
         if full { self.record(|stream| stream.submit()) } else { Ok(()) }

@@ -54,6 +54,12 @@ impl AnyKernel {
         Self { hash: hasher.hash_one((TypeId::of::<K>(), &kernel)), kernel: Arc::new(kernel) }
     }
 
+    /// The name of its type, in lower case.
+    pub(crate) fn name(&self) -> String {
+        let text = format!("{self:?}");
+        text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default().to_lowercase()
+    }
+
     pub(crate) fn family(&self) -> Option<(TypeId, u32)> {
         self.kernel.family()
     }

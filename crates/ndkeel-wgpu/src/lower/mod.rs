@@ -10,6 +10,7 @@ mod scratch;
 mod split;
 mod task;
 mod walk;
+mod work;
 
 use ndkeel_core::{DType, Layout, Result, Shape, ensure};
 use ndkeel_memory::Context;
@@ -21,6 +22,7 @@ pub(crate) use self::scratch::{Scratch, User};
 pub(crate) use self::split::Cuts;
 pub(crate) use self::task::Task;
 pub(crate) use self::walk::Walk;
+pub(crate) use self::work::Work;
 use crate::Capabilities;
 
 /// The tasks of one job.
@@ -39,11 +41,13 @@ pub(crate) struct Lowering<'a> {
     memory: Memory<'a>,
     tasks: Tasks,
     step: u32,
+    epilogue: Option<&'a Work<'a>>,
+    took_epilogue: bool,
 }
 
 impl<'a> Lowering<'a> {
     pub(crate) fn new(capabilities: &'a Capabilities, memory: Memory<'a>) -> Self {
-        Self { capabilities, memory, tasks: Tasks::new(), step: 0 }
+        Self { capabilities, memory, tasks: Tasks::new(), step: 0, epilogue: None, took_epilogue: false }
     }
 
     pub(crate) fn capabilities(&self) -> &'a Capabilities {
@@ -87,6 +91,27 @@ impl<'a> Lowering<'a> {
         let able = dtype != DType::F64 || self.capabilities.float64;
         ensure!(able, Unsupported, "the adapter has no float64 arithmetic");
         Ok(())
+    }
+
+    pub(crate) fn offer_epilogue(&mut self, epilogue: Option<&'a Work<'a>>) {
+        self.epilogue = epilogue;
+    }
+
+    /// The elementwise job that may run as this one's last step, if there is one and it is
+    /// `wanted`. Whoever gets it must run it. Its one output is this job's, and is among its inputs.
+    #[allow(dead_code)]
+    pub(crate) fn take_epilogue(&mut self, wanted: impl FnOnce(&Work<'_>) -> bool) -> Option<&'a Work<'a>> {
+        let taken = self.epilogue.take_if(|epilogue| wanted(epilogue));
+        self.took_epilogue |= taken.is_some();
+        taken
+    }
+
+    pub(crate) fn took_epilogue(&self) -> bool {
+        self.took_epilogue
+    }
+
+    pub(crate) fn tasks(&self) -> &[Task] {
+        &self.tasks
     }
 
     pub(crate) fn finish(mut self) -> Tasks {

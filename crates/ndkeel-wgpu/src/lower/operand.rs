@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use ndkeel_core::{DType, Layout, Result, Shape, Strides, View, ensure, error};
 use ndkeel_memory::Block;
+use ndkeel_surface::Array;
 
 use crate::device::buffer_of;
 
@@ -27,8 +28,12 @@ pub(crate) struct Operand {
 }
 
 impl Operand {
-    /// A view of an allocated block.
-    pub(crate) fn new(block: &Block, dtype: DType, layout: Layout) -> Result<Self> {
+    /// An array whose block is allocated.
+    pub(crate) fn of(array: Array<'_>) -> Result<Self> {
+        Self::new(array.block(), array.dtype(), array.view().into())
+    }
+
+    pub(super) fn new(block: &Block, dtype: DType, layout: Layout) -> Result<Self> {
         let mut parts = Vec::new();
         for segment in block.segments() {
             let start = parts.last().map_or(0, |part: &Part| part.bytes.end);

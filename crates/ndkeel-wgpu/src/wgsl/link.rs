@@ -24,7 +24,6 @@ const FILES: &[&str] = &[
 ];
 
 /// `source`, followed by the entry point and whatever else it needs from `extra` and the library.
-/// It stays first so that the compiler's line numbers are its own.
 pub(super) fn link(source: &str, extra: &str) -> String {
     let library: AHashMap<_, _> = FILES.iter().copied().chain([extra]).flat_map(items).collect();
     let mut seen: AHashSet<String> = items(source).map(|(name, _)| name.to_owned()).collect();
@@ -42,7 +41,29 @@ pub(super) fn link(source: &str, extra: &str) -> String {
             }
         }
     }
-    if seen.contains("f64") { format!("enable wgpu_f64; {linked}") } else { linked }
+    linked
+}
+
+pub(super) fn mentions(text: &str, word: &str) -> bool {
+    words(text).any(|other| other == word)
+}
+
+/// Renames all that `module` declares but the `exports`, so that a user's names cannot clash.
+pub(super) fn hide(module: &str, exports: &[String]) -> String {
+    let declared = items(module).map(|(name, _)| name);
+    let hidden: AHashSet<_> = declared.filter(|name| exports.iter().all(|it| it != name)).collect();
+    let mut renamed = String::new();
+    for piece in module.split_inclusive(|c| !is_word(c)) {
+        if hidden.contains(piece.trim_end_matches(|c| !is_word(c))) {
+            renamed.push_str("ndkeel_");
+        }
+        renamed.push_str(piece);
+    }
+    renamed
+}
+
+fn is_word(c: char) -> bool {
+    c.is_alphanumeric() || c == '_' || c == '$'
 }
 
 fn instantiate<'a>(library: &AHashMap<&str, &'a str>, word: &str) -> Option<Cow<'a, str>> {
@@ -93,7 +114,7 @@ fn declared(line: &str) -> Option<&str> {
 /// The identifiers, keywords and numbers outside line comments.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let code = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code));
-    code.flat_map(|line| line.split(|c: char| !(c.is_alphanumeric() || c == '_' || c == '$')))
+    code.flat_map(|line| line.split(|c| !is_word(c)))
         .filter(|word| !word.is_empty())
 }
 
@@ -106,7 +127,7 @@ mod tests {
         let linked = link("fn run() { add_int64(); add_int8(); } // exp_float64\n", "");
         assert!(linked.contains("fn add_int64(a: int64, b: int64) -> int64 {\n    let low"));
         assert!(linked.contains("fn add_int8(a: int8, b: int8) -> int8 {\n    return a + b;"));
-        assert!(!linked.contains("fn exp_") && !linked.contains("wgpu_f64"));
+        assert!(!linked.contains("fn exp_") && !mentions(&linked, "f64"));
     }
 
     #[test]

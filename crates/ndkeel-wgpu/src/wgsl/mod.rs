@@ -38,12 +38,14 @@ pub(crate) struct Shader {
     source: String,
     lanes: usize,
     stores: Stores,
+    /// A user's code, and the names of ours that it may use.
+    guest: Option<(String, Vec<String>)>,
 }
 
 impl Shader {
     /// A shader whose workgroups have `lanes` invocations, which it knows as `LANES`.
     pub(crate) fn new(source: impl Into<String>, lanes: usize, stores: Stores) -> Self {
-        Self { source: source.into(), lanes, stores }
+        Self { source: source.into(), lanes, stores, guest: None }
     }
 
     /// Puts text in place of every `marker`.
@@ -57,10 +59,26 @@ impl Shader {
         self.with(marker, name(dtype))
     }
 
+    /// Makes it the frame for a user's code, which sees only the `exports`.
+    pub(crate) fn around(self, source: &str, exports: Vec<String>) -> Self {
+        Self { guest: Some((source.to_owned(), exports)), ..self }
+    }
+
+    /// Whether all of its code is ours.
+    pub(crate) fn is_built_in(&self) -> bool {
+        self.guest.is_none()
+    }
+
     /// The complete module, for a dispatch that binds this many slabs.
     pub(crate) fn link(&self, slabs: usize) -> String {
         let lanes = format!("const LANES = {}u;\n", self.lanes);
-        link::link(&self.source, &(lanes + &accessors(self.stores, slabs)))
+        let linked = link::link(&self.source, &(lanes + &accessors(self.stores, slabs)));
+        let enable = if link::mentions(&linked, "f64") { "enable wgpu_f64; " } else { "" };
+        // The code that someone wrote comes first, so that the compiler's line numbers are its own.
+        match &self.guest {
+            Some((source, exports)) => format!("{enable}{source}\n{}", link::hide(&linked, exports)),
+            None => format!("{enable}{linked}"),
+        }
     }
 }
 

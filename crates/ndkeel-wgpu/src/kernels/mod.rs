@@ -1,0 +1,60 @@
+//! The built-in kernels, and the switch from a job's action to the one that lowers it.
+//!
+//! A kernel is a [`Kernel`](crate::lower::Kernel) value that names a shader, and a function that
+//! adds tasks for it. That function returns an `Unsupported` error for what it cannot do, and the
+//! job then goes to the host. `index` is a short example.
+
+mod composed;
+mod index;
+mod map;
+mod positional;
+mod user;
+
+use ndkeel_core::{DType, Result, error};
+use ndkeel_ops::Action;
+
+pub(crate) use self::map::{apply, copy};
+pub(crate) use self::user::lower as lower_user;
+use crate::lower::{Lowering, Work};
+
+/// Adds the tasks that run a job which has something to write.
+pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> {
+    if let Some(recipe) = &work.recipe {
+        return apply(lowering, recipe, work.outputs(), work.inputs());
+    }
+    let out = work.output();
+    match work.action {
+        Action::Count { start, step } => positional::count(lowering, out, start, step),
+        Action::Ramp { start, step, last } => positional::ramp(lowering, out, [start, step, last]),
+        Action::Random(distribution) => positional::random(lowering, out, distribution, work.key),
+        Action::Band { low, high } => positional::band(lowering, out, &work.inputs()[0], [low, high]),
+        Action::Join { axis, stack } => composed::join(lowering, out, work.inputs(), (axis, stack)),
+        Action::Pad => composed::pad(lowering, out, work.last(), work.args.int_array(0)?),
+        Action::Rope { interleaved } => composed::rope(lowering, out, work.last(), interleaved),
+        Action::BatchNorm { eps } => composed::batch_norm(lowering, out, work.last(), eps),
+        Action::Take { axis } => index::take(lowering, out, work.last(), axis),
+        Action::TakeAlong { axis } => index::take_along(lowering, out, work.last(), axis),
+        Action::PutAlong { axis } => index::put_along(lowering, out, work.last(), axis),
+        Action::IndexAdd { axis } => index::index_add(lowering, out, work.last(), axis),
+        _ => Err(error!(Unsupported, "it has no kernel for this op")),
+    }
+}
+
+/// Whether [`lower`] is sure to take a job whose operands each fit a slab and are not float64. Any
+/// other job is lowered once for a trial, which doubles what an eager one costs the host.
+pub(crate) fn is_routine(action: Action) -> bool {
+    matches!(
+        action,
+        Action::Map(_) | Action::Select | Action::Cast | Action::Chain | Action::Random(_)
+    )
+}
+
+/// The unsigned integer of a dtype's size, for kernels that only move elements.
+fn bits_of(dtype: DType) -> DType {
+    match dtype.size() {
+        1 => DType::U8,
+        2 => DType::U16,
+        4 => DType::U32,
+        _ => DType::U64,
+    }
+}
