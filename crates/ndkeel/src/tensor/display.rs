@@ -1,0 +1,116 @@
+//! Printing a tensor as NumPy does.
+
+use std::fmt;
+
+use ndkeel_core::{DType, Result, Scalar};
+
+use super::Tensor;
+
+/// A tensor with more elements shows only the ends of its long axes.
+const THRESHOLD: usize = 1000;
+const EDGE: usize = 3;
+const LINE_WIDTH: usize = 75;
+const DIGITS: usize = 8;
+
+/// The values, abridged when there are many. The precision, as in `{:.3}`, caps the digits after
+/// the point. If the tensor cannot be read, the reason is printed instead.
+impl fmt::Display for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match Shown::of(self, f.precision().unwrap_or(DIGITS)) {
+            Ok(shown) if shown.cells.is_empty() => f.write_str("[]"),
+            Ok(shown) => shown.write(f, 0, &shown.cells),
+            Err(error) => write!(f, "<{error}>"),
+        }
+    }
+}
+
+struct Shown {
+    /// Each axis's extent as shown, and whether its middle is left out.
+    axes: Vec<(usize, bool)>,
+    cells: Vec<String>,
+}
+
+impl Shown {
+    fn of(tensor: &Tensor, digits: usize) -> Result<Self> {
+        tensor.runtime.recordings().forbid("reading a tensor")?;
+        let (mut ends, mut axes) = (tensor.settled()?.into_owned(), Vec::new());
+        for (axis, &extent) in (0..).zip(tensor.shape().iter()) {
+            let abridged = tensor.len() > THRESHOLD && extent > 2 * EDGE;
+            axes.push((if abridged { 2 * EDGE } else { extent }, abridged));
+            if abridged {
+                let parts = [ends.narrow(axis, 0, EDGE)?, ends.narrow(axis, extent - EDGE, EDGE)?];
+                ends = Tensor::concat(&parts, axis)?;
+            }
+        }
+        let values: Vec<_> = Scalar::decode(tensor.dtype, &ends.to_bytes()?).collect();
+        let mut cells = match tensor.dtype {
+            DType::Bool => values
+                .iter()
+                .map(|it| ["False", "True"][usize::from(it.to_f64() != 0.0)].into())
+                .collect(),
+            dtype if dtype.is_float() => floats(&values, dtype, digits, tensor.rank() == 0),
+            _ => values.iter().map(Scalar::to_string).collect(),
+        };
+        let width = cells.iter().map(String::len).max().unwrap_or(0);
+        cells.iter_mut().for_each(|cell| *cell = format!("{cell:>width$}"));
+        Ok(Self { axes, cells })
+    }
+
+    fn write(&self, f: &mut fmt::Formatter<'_>, axis: usize, cells: &[String]) -> fmt::Result {
+        let Some(&(extent, abridged)) = self.axes.get(axis) else { return f.write_str(&cells[0]) };
+        let (below, indent) = (self.axes.len() - axis - 1, " ".repeat(axis + 1));
+        let mut parts: Vec<_> = cells.chunks(cells.len() / extent).map(Some).collect();
+        parts.splice(EDGE.min(extent)..EDGE.min(extent), abridged.then_some(None));
+        f.write_str("[")?;
+        let mut column = indent.len();
+        for (n, part) in parts.into_iter().enumerate() {
+            let width = part.map_or(3, |cells| cells[0].len());
+            if n > 0 && (below > 0 || column + 1 + width > LINE_WIDTH - indent.len()) {
+                write!(f, "{}{indent}", "\n".repeat(below.max(1)))?;
+                column = indent.len();
+            } else if n > 0 {
+                f.write_str(" ")?;
+                column += 1;
+            }
+            match part {
+                Some(cells) => self.write(f, axis + 1, cells)?,
+                None => f.write_str("...")?,
+            }
+            column += width;
+        }
+        f.write_str("]")
+    }
+}
+
+/// Each float with the fewest digits that tell it from its neighbours, aligned at the point.
+fn floats(values: &[Scalar], dtype: DType, digits: usize, alone: bool) -> Vec<String> {
+    let sizes =
+        || values.iter().map(|it| it.to_f64().abs()).filter(|it| it.is_finite() && *it > 0.0);
+    let (least, most) = (sizes().fold(f64::MAX, f64::min), sizes().fold(0.0, f64::max));
+    let scientific = most >= 1e8 || least < 1e-4 || most / least > 1e3;
+    let split = |value: &Scalar| {
+        let x = value.to_f64();
+        let text = |n: usize| if scientific { format!("{x:.n$e}") } else { format!("{x:.n$}") };
+        let same = |it: &String| {
+            it.parse().is_ok_and(|y: f64| Scalar::from(y).to_bits(dtype) == value.to_bits(dtype))
+        };
+        let text = (0..digits).map(text).find(same).unwrap_or_else(|| text(digits));
+        let (number, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+        (
+            whole.to_owned(),
+            fraction.trim_end_matches('0').to_owned(),
+            exponent.parse().unwrap_or(0i32),
+        )
+    };
+    let parts: Vec<_> = values.iter().map(split).collect();
+    let least_width = usize::from(alone && !scientific);
+    let width = parts.iter().map(|part| part.1.len()).fold(least_width, usize::max);
+    let cell = |(value, (whole, fraction, exponent)): (&Scalar, _)| match value.to_f64() {
+        x if !x.is_finite() => x.to_string().to_lowercase(),
+        _ if scientific => format!("{whole}.{fraction:0<width$}e{exponent:+03}"),
+        _ if alone => format!("{whole}.{fraction:0<width$}"),
+        _ => format!("{whole}.{fraction:<width$}"),
+    };
+    values.iter().zip(parts).map(cell).collect()
+}

@@ -1,0 +1,94 @@
+//! Values into and out of a tensor, and between devices.
+
+use ndkeel_core::{DType, Element, Layout, Result, Scalar, ensure, error};
+use ndkeel_ops::{Args, Op};
+
+use super::Tensor;
+use crate::creation::fitted;
+use crate::moving::{Moving, Point};
+use crate::operand::{Input, Sealed};
+use crate::{Operand, Runtime};
+
+impl Tensor {
+    /// The elements in row-major order. `T` must be its dtype.
+    pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
+        ensure!(T::DTYPE == self.dtype, DType, "cannot read {self:?} as {}", T::DTYPE);
+        let bytes = self.to_bytes()?;
+        let mut values = reserved(bytes.len() / size_of::<T>())?;
+        match self.dtype {
+            DType::Bool => values.extend(bytes.iter().map(|&byte| T::from_scalar(byte.into()))),
+            _ => values.extend(
+                bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned::<T>),
+            ),
+        }
+        Ok(values)
+    }
+
+    /// The only element, converted to `T` as `astype` would.
+    pub fn item<T: Element>(&self) -> Result<T> {
+        ensure!(self.len() == 1, Shape, "{self:?} is not a single element");
+        Ok(Scalar::decode(self.dtype, &self.to_bytes()?)
+            .next()
+            .map_or(T::default(), T::from_scalar))
+    }
+
+    /// The elements in row-major order, as little-endian bytes.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.runtime.recordings().forbid("reading a tensor")?;
+        let dense = self.settled()?.contiguous()?;
+        let span = dense.array()?.bytes();
+        let mut bytes = reserved(span.len())?;
+        bytes.resize(span.len(), 0);
+        let read = dense.block.copy_to_host(span.start, &mut bytes);
+        read.map_err(|error| error.context(format_args!("reading {self:?}")))?;
+        Ok(bytes)
+    }
+
+    /// Replaces the elements with `values`, in row-major order.
+    pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
+        ensure!(T::DTYPE == self.dtype, DType, "cannot write {} to {self:?}", T::DTYPE);
+        let (this, bytes) = (self.settled()?, bytemuck::cast_slice(values));
+        fitted(self.dtype, this.shape(), bytes.len())?;
+        if this.layout.view().is_contiguous() && !self.runtime.recordings().is_on() {
+            return this.block.copy_from_host(this.array()?.bytes().start, bytes);
+        }
+        self.assign(self.runtime.tensor(values, this.shape())?)
+    }
+
+    /// Sets every element from a number, or from a tensor of this dtype that broadcasts to it.
+    pub fn assign(&self, source: impl Operand) -> Result<()> {
+        let source = match source.input() {
+            Input::Tensor(tensor) => tensor.clone(),
+            _ => self.runtime.full([], &source, self.dtype)?,
+        };
+        let rule = |at: Point<'_>| {
+            let (from, to) = (source.layout_at(at)?, self.layout_at(at)?);
+            from.broadcast_to(to.shape())
+                .map_err(|it| it.context(format_args!("assigning {source:?}")))
+        };
+        let stretched = match self.runtime.recordings().is_on() {
+            false => source.with_layout(rule(&crate::moving::current)?),
+            true => source
+                .with_layout(rule(&crate::moving::greatest)?)
+                .following(Moving::of_view(source.parameters().chain(self.parameters()), rule)?)?,
+        };
+        stretched.out(self).run(Op::COPY, &[stretched.input()], Args::NONE).map(drop)
+    }
+
+    /// A copy on any runtime, this one included.
+    pub fn to(&self, runtime: &Runtime) -> Result<Self> {
+        if self.runtime == *runtime {
+            return self.copy();
+        }
+        let (bytes, layout): (_, Layout) = (self.to_bytes()?, self.layout());
+        runtime.from_bytes(self.dtype, layout.shape(), &bytes)
+    }
+}
+
+/// An empty vector with room for `len`, or an error where `Vec` would abort.
+fn reserved<T>(len: usize) -> Result<Vec<T>> {
+    let mut values = Vec::new();
+    let refused = |_| error!(Io, "the host has no room for {} bytes", len * size_of::<T>());
+    values.try_reserve_exact(len).map_err(refused)?;
+    Ok(values)
+}
