@@ -54,12 +54,14 @@ impl Commands for HelperCommands<'_> {
 
     fn encoder(&mut self) -> &mut dyn Any {
         let descriptor = wgpu::CommandEncoderDescriptor { label: Some("ndkeel helper") };
-        self.encoder.get_or_insert_with(|| self.backend.device().create_command_encoder(&descriptor))
+        self.encoder
+            .get_or_insert_with(|| self.backend.device().create_command_encoder(&descriptor))
     }
 
     fn buffer(&self, array: Array<'_>) -> Result<(&dyn Any, Range<u64>)> {
         let bytes = array.bytes();
-        let (buffer, range) = self.backend.locate(&array.block().sub_block(bytes.start, bytes.len())?)?;
+        let (buffer, range) =
+            self.backend.locate(&array.block().sub_block(bytes.start, bytes.len())?)?;
         Ok((self.lent.keep(&buffer), range))
     }
 
@@ -70,7 +72,9 @@ impl Commands for HelperCommands<'_> {
             kernels::lower_user(lowering, work, source)?;
             // Compiled now, a mistake is this call's error and not the end of the queue.
             let mut tasks = lowering.tasks().iter();
-            tasks.try_for_each(|task| gpu.pipeline(&[task.kernel.clone()].into(), task.slabs.len()).map(drop))
+            tasks.try_for_each(|task| {
+                gpu.pipeline(&[task.kernel.clone()].into(), task.slabs.len()).map(drop)
+            })
         })
     }
 }

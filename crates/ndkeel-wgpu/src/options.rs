@@ -13,6 +13,9 @@ const MOST_SLABS: u32 = 14;
 /// The job table and the fault record take a storage binding each.
 const OWN_BINDINGS: u32 = 2;
 
+/// A float64 gets to and from its bits only through a 64-bit integer.
+const FLOAT64: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);
+
 /// How to make a [`GpuBackend`](crate::GpuBackend). The default is the best adapter, with all that
 /// it offers.
 #[derive(Clone, Debug, Default)]
@@ -88,7 +91,11 @@ impl Options {
             Argument,
             "a binding of {binding} bytes is below the least, {SMALLEST_BINDING}"
         );
-        ensure!(self.max_workgroups != Some(0), Argument, "a dispatch needs at least one workgroup");
+        ensure!(
+            self.max_workgroups != Some(0),
+            Argument,
+            "a dispatch needs at least one workgroup"
+        );
         let owned = self.shared.is_none();
         let (adapter, device, queue) = match self.shared.clone() {
             Some((device, queue)) => (AdapterInfo::new(0, device.adapter_info()), device, queue),
@@ -115,8 +122,9 @@ impl Options {
             max_binding: 1 << binding.min(largest.min(LARGEST_BINDING) as usize).ilog2(),
             max_workgroups: (limits.max_compute_workgroups_per_dimension)
                 .min(self.max_workgroups.unwrap_or(u32::MAX)),
-            slabs: (limits.max_storage_buffers_per_shader_stage - OWN_BINDINGS).min(MOST_SLABS) as _,
-            float64: features.contains(wgpu::Features::SHADER_F64),
+            slabs: (limits.max_storage_buffers_per_shader_stage - OWN_BINDINGS).min(MOST_SLABS)
+                as _,
+            float64: features.contains(FLOAT64),
             subgroups: features.contains(wgpu::Features::SUBGROUP),
             timestamps: features.contains(wgpu::Features::TIMESTAMP_QUERY),
         };
@@ -137,7 +145,7 @@ impl Options {
             let defaults = wgpu::Limits::defaults();
             descriptor.required_limits = defaults.or_worse_values_from(&adapter.limits());
         } else {
-            let useful = Features::SHADER_F64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+            let useful = FLOAT64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY;
             descriptor.required_features = adapter.features() & useful;
         }
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))

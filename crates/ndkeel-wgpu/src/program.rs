@@ -94,7 +94,8 @@ impl GpuProgram {
         let work = |n| Work::new(&stage.job(n), key.advance(stage.draw(n)), Operand::of);
         let offered = epilogue.map(work).transpose()?;
         let (context, scratch, user) = (&self.context, &mut self.scratch, (self.jobs[n].wave, n));
-        let mut lowering = Lowering::new(&self.gpu.capabilities, Memory::Real { context, scratch, user });
+        let mut lowering =
+            Lowering::new(&self.gpu.capabilities, Memory::Real { context, scratch, user });
         lowering.offer_epilogue(offered.as_ref());
         kernels::lower(&mut lowering, &work(n)?).map_err(|error| job.blame(error))?;
         if let Some(next) = epilogue {
@@ -119,7 +120,8 @@ impl GpuProgram {
             let place = self.parts.partition_point(|part| part.jobs.end <= n);
             let (part, old) = (&mut self.parts[place], &mut self.jobs[n]);
             let pairs = || tasks.iter().zip(&old.tasks);
-            part.stale |= tasks.len() != old.tasks.len() || !pairs().all(|(new, old)| new.fits(old));
+            part.stale |=
+                tasks.len() != old.tasks.len() || !pairs().all(|(new, old)| new.fits(old));
             for (k, (new, before)) in pairs().enumerate() {
                 if !part.stale && new.words != before.words {
                     part.unsent.push(part.schedule.rewrite(old.first + k, new));
@@ -183,7 +185,9 @@ impl Program for GpuProgram {
             self.gpu.reserve_uploads(4 * part.unsent.iter().map(Range::len).sum::<usize>());
             self.gpu.record(|stream| {
                 stream.drain()?;
-                part.unsent.drain(..).try_for_each(|words| stream.update(table, &part.schedule, words))?;
+                part.unsent
+                    .drain(..)
+                    .try_for_each(|words| stream.update(table, &part.schedule, words))?;
                 stream.dispatch(table, &part.schedule);
                 Ok(())
             })?;

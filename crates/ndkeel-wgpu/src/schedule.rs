@@ -182,7 +182,8 @@ fn choose_shaders(
     let mut kernels: Vec<(&AnyKernel, Option<usize>)> = Vec::new();
     let mut families: AHashMap<(TypeId, u32), Family> = AHashMap::new();
     let mut kernel_of = vec![0; tasks.len()];
-    for (level, &k) in levels.iter().enumerate().flat_map(|(n, it)| it.iter().map(move |k| (n, k))) {
+    for (level, &k) in levels.iter().enumerate().flat_map(|(n, it)| it.iter().map(move |k| (n, k)))
+    {
         let kernel = &tasks[k].1.kernel;
         let number = *numbers.entry(kernel).or_insert_with(|| {
             kernels.push((kernel, None));

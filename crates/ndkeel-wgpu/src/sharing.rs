@@ -49,7 +49,8 @@ impl GpuBackend {
         let mut segments = block.segments();
         let count = segments.len();
         let segment = segments.next().filter(|_| count == 1);
-        let segment = segment.ok_or_else(|| error!(Unsupported, "{block} lies in {count} buffers"))?;
+        let segment =
+            segment.ok_or_else(|| error!(Unsupported, "{block} lies in {count} buffers"))?;
         let start = segment.offset() as u64;
         Ok((buffer_of(segment.slab())?.clone(), start..start + segment.len() as u64))
     }

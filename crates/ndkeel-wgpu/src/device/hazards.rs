@@ -22,10 +22,19 @@ impl Hazards {
     pub(super) fn earliest(&self, slab: &wgpu::Buffer, bytes: &Range<usize>, writes: bool) -> u32 {
         let before = self.0.get(slab).into_iter().flat_map(|runs| runs.range(..bytes.end).rev());
         let overlapping = before.map(|(_, run)| run).take_while(|run| run.end > bytes.start);
-        overlapping.map(|run| if writes { run.after_uses } else { run.after_writes }).max().unwrap_or(0)
+        overlapping
+            .map(|run| if writes { run.after_uses } else { run.after_writes })
+            .max()
+            .unwrap_or(0)
     }
 
-    pub(super) fn note(&mut self, slab: &wgpu::Buffer, bytes: Range<usize>, writes: bool, wave: u32) {
+    pub(super) fn note(
+        &mut self,
+        slab: &wgpu::Buffer,
+        bytes: Range<usize>,
+        writes: bool,
+        wave: u32,
+    ) {
         let runs = self.0.entry(slab.clone()).or_default();
         let mut start = bytes.start;
         let after_writes = if writes { wave + 1 } else { 0 };

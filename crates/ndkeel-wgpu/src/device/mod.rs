@@ -65,7 +65,8 @@ impl Gpu {
         })?;
         let id = DeviceId::new(Engine::Gpu, adapter.index());
         let gpu = Arc::new(Self {
-            header_alignment: (device.limits().min_uniform_buffer_offset_alignment as usize).max(16),
+            header_alignment: (device.limits().min_uniform_buffer_offset_alignment as usize)
+                .max(16),
             adapter,
             device,
             queue,
@@ -119,12 +120,14 @@ impl Gpu {
 
     fn buffer(&self, bytes: usize, usage: BufferUsages) -> Result<wgpu::Buffer> {
         self.counters.add(|counters| &counters.buffers, 1);
-        self.guarded(|| create(&self.device, bytes, usage)).map_err(|refusal| match refusal.kind() {
-            ErrorKind::OutOfMemory { .. } => Error::new(
-                ErrorKind::OutOfMemory { requested: bytes, in_use: 0, limit: 0 },
-                format!("the GPU's driver has no room for {bytes} more bytes"),
-            ),
-            _ => refusal,
+        self.guarded(|| create(&self.device, bytes, usage)).map_err(|refusal| {
+            match refusal.kind() {
+                ErrorKind::OutOfMemory { .. } => Error::new(
+                    ErrorKind::OutOfMemory { requested: bytes, in_use: 0, limit: 0 },
+                    format!("the GPU's driver has no room for {bytes} more bytes"),
+                ),
+                _ => refusal,
+            }
         })
     }
 }

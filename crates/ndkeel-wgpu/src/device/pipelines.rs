@@ -129,9 +129,8 @@ impl Gpu {
                 cache: None,
             })
         });
-        let is_error = |it: &&wgpu::CompilationMessage| {
-            it.message_type == wgpu::CompilationMessageType::Error
-        };
+        let is_error =
+            |it: &&wgpu::CompilationMessage| it.message_type == wgpu::CompilationMessageType::Error;
         compiled.map_err(|refusal| match messages.iter().find(is_error) {
             Some(mistake) => error!(Shader, "{label} does not compile: {}", mistake.message.trim()),
             None => refusal.context(label),

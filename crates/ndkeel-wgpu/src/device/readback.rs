@@ -71,7 +71,12 @@ impl Gpu {
     }
 
     /// Waits for all the work so far and copies whole words out of a buffer.
-    pub(crate) fn download(&self, from: &wgpu::Buffer, offset: usize, into: &mut [u8]) -> Result<()> {
+    pub(crate) fn download(
+        &self,
+        from: &wgpu::Buffer,
+        offset: usize,
+        into: &mut [u8],
+    ) -> Result<()> {
         let large = (into.len() > SMALL).then(|| self.staging(into.len().min(LARGEST_CHUNK)).ok());
         match large.flatten() {
             Some(staging) => {
@@ -114,7 +119,9 @@ impl Gpu {
             let len = staging.room().min(into.len() - start);
             let transfer = self.start_transfer(staging, from, offset + start, len)?;
             self.wait(&transfer)?;
-            self.finish_transfer(staging, &transfer, |bytes| into[start..][..len].copy_from_slice(bytes))?;
+            self.finish_transfer(staging, &transfer, |bytes| {
+                into[start..][..len].copy_from_slice(bytes)
+            })?;
         }
         Ok(())
     }
@@ -140,7 +147,9 @@ impl Gpu {
             stream.submit()?;
             let signal = Arc::new(Signal::default());
             let sender = signal.clone();
-            to.map_async(wgpu::MapMode::Read, ..header + len as u64, move |mapped| sender.set(mapped));
+            to.map_async(wgpu::MapMode::Read, ..header + len as u64, move |mapped| {
+                sender.set(mapped)
+            });
             Ok(Transfer { signal, submission: stream.latest(), len, has_fault })
         })
     }
@@ -168,7 +177,8 @@ impl Gpu {
         mapped.unwrap_or(Ok(())).map_err(|why| self.lost(why))?;
         let view = staging.buffer.get_mapped_range(..(FAULT_BYTES + transfer.len) as u64);
         let view = view.map_err(|why| self.lost(why))?;
-        let [flag, low, high, extent]: [u32; 4] = bytemuck::pod_read_unaligned(&view[..FAULT_BYTES]);
+        let [flag, low, high, extent]: [u32; 4] =
+            bytemuck::pod_read_unaligned(&view[..FAULT_BYTES]);
         take(&view[FAULT_BYTES..]);
         drop(view);
         self.guarded(|| staging.buffer.unmap())?;

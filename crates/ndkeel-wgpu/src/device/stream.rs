@@ -107,7 +107,8 @@ impl Gpu {
 
         let mut state = self.stream.lock();
         let queue = &mut state.queue;
-        let earliest = uses.iter().map(|((slab, bytes), writes)| queue.hazards.earliest(slab, bytes, *writes));
+        let earliest =
+            uses.iter().map(|((slab, bytes), writes)| queue.hazards.earliest(slab, bytes, *writes));
         let wave = earliest.max().unwrap_or(0);
         for ((slab, bytes), writes) in uses {
             queue.bytes += if writes { bytes.len() } else { 0 };
@@ -137,7 +138,9 @@ impl Stream<'_> {
     pub(crate) fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
         self.state.commands += 1;
         let descriptor = wgpu::CommandEncoderDescriptor { label: Some("ndkeel") };
-        self.state.encoder.get_or_insert_with(|| self.gpu.device.create_command_encoder(&descriptor))
+        self.state
+            .encoder
+            .get_or_insert_with(|| self.gpu.device.create_command_encoder(&descriptor))
     }
 
     /// Moves the queued jobs into the encoder.
@@ -174,7 +177,11 @@ impl Stream<'_> {
         slab: &wgpu::Buffer,
         bytes: Range<usize>,
     ) -> Result<()> {
-        if self.state.queue.hazards.earliest(slab, &bytes, true) > 0 { self.drain() } else { Ok(()) }
+        if self.state.queue.hazards.earliest(slab, &bytes, true) > 0 {
+            self.drain()
+        } else {
+            Ok(())
+        }
     }
 
     /// Adds a write of whole words to the encoder.
@@ -198,7 +205,12 @@ impl Stream<'_> {
     }
 
     /// Sends some words of a schedule's table to the device.
-    pub(crate) fn update(&mut self, table: &Table, of: &Schedule, words: Range<usize>) -> Result<()> {
+    pub(crate) fn update(
+        &mut self,
+        table: &Table,
+        of: &Schedule,
+        words: Range<usize>,
+    ) -> Result<()> {
         self.gpu.counters.add(|counters| &counters.table_bytes, 4 * words.len());
         self.upload(&table.buffer, 4 * words.start, bytemuck::cast_slice(&of.table[words]))
     }

@@ -59,7 +59,8 @@ pub(super) fn rope(
     };
     let inputs = [side(x, 0)?, side(x, 1)?, cosines.clone(), sines.clone()];
     let (mut it, [a, b, cos, sin]) = Widened::new(&inputs);
-    let products = [[a, cos], [b, sin], [b, cos], [a, sin]].map(|pair| it.apply(Op::MULTIPLY, &pair));
+    let products =
+        [[a, cos], [b, sin], [b, cos], [a, sin]].map(|pair| it.apply(Op::MULTIPLY, &pair));
     let results = [it.apply(Op::SUBTRACT, &products[..2]), it.apply(Op::ADD, &products[2..])];
     apply(lowering, &it.finish(&results, out.dtype()), &[side(out, 0)?, side(out, 1)?], &inputs)
 }
@@ -78,7 +79,8 @@ pub(super) fn batch_norm(
         }
     }
     let (mut it, [x, weight, bias, mean, variance]) = Widened::new(&inputs);
-    let eps = it.recipe.push(StepKind::Constant(Scalar::from(eps).to_bits(it.dtype)), &[], it.dtype);
+    let eps =
+        it.recipe.push(StepKind::Constant(Scalar::from(eps).to_bits(it.dtype)), &[], it.dtype);
     let mut scale = it.apply(Op::ADD, &[variance, eps]);
     scale = it.apply(Op::RSQRT, &[scale]);
     let mut y = it.apply(Op::SUBTRACT, &[x, mean]);

@@ -27,7 +27,9 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> 
         Action::Count { start, step } => positional::count(lowering, out, start, step),
         Action::Ramp { start, step, last } => positional::ramp(lowering, out, [start, step, last]),
         Action::Random(distribution) => positional::random(lowering, out, distribution, work.key),
-        Action::Band { low, high } => positional::band(lowering, out, &work.inputs()[0], [low, high]),
+        Action::Band { low, high } => {
+            positional::band(lowering, out, &work.inputs()[0], [low, high])
+        }
         Action::Join { axis, stack } => composed::join(lowering, out, work.inputs(), (axis, stack)),
         Action::Pad => composed::pad(lowering, out, work.last(), work.args.int_array(0)?),
         Action::Rope { interleaved } => composed::rope(lowering, out, work.last(), interleaved),

@@ -36,7 +36,11 @@ fn seen_as(dtype: DType) -> DType {
 
 pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>, source: &str) -> Result<()> {
     let len = source.len();
-    ensure!(len <= LONGEST_SOURCE, Shader, "{len} bytes of WGSL exceed the limit of {LONGEST_SOURCE}");
+    ensure!(
+        len <= LONGEST_SOURCE,
+        Shader,
+        "{len} bytes of WGSL exceed the limit of {LONGEST_SOURCE}"
+    );
     ensure!(work.outputs().len() == 1, Unsupported, "a WGSL op has exactly one output");
     for operand in &work.operands {
         lowering.require(operand.dtype())?;

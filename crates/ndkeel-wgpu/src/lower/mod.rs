@@ -30,7 +30,11 @@ pub(crate) type Tasks = SmallVec<[Task; 1]>;
 
 /// Where scratch memory comes from.
 pub(crate) enum Memory<'a> {
-    Real { context: &'a Context, scratch: &'a mut Scratch, user: User },
+    Real {
+        context: &'a Context,
+        scratch: &'a mut Scratch,
+        user: User,
+    },
     /// The tasks will not run, so this buffer stands for every slab.
     Rehearsal(&'a wgpu::Buffer),
 }
@@ -47,7 +51,14 @@ pub(crate) struct Lowering<'a> {
 
 impl<'a> Lowering<'a> {
     pub(crate) fn new(capabilities: &'a Capabilities, memory: Memory<'a>) -> Self {
-        Self { capabilities, memory, tasks: Tasks::new(), step: 0, epilogue: None, took_epilogue: false }
+        Self {
+            capabilities,
+            memory,
+            tasks: Tasks::new(),
+            step: 0,
+            epilogue: None,
+            took_epilogue: false,
+        }
     }
 
     pub(crate) fn capabilities(&self) -> &'a Capabilities {
@@ -63,7 +74,15 @@ impl<'a> Lowering<'a> {
     fn push(&mut self, kernel: AnyKernel, groups: usize) -> &mut Task {
         let groups = u32::try_from(groups).expect("an operand in one slab needs fewer workgroups");
         let (words, slabs, links) = Default::default();
-        self.tasks.push(Task { kernel, groups, step: self.step, words, slabs, links, checks: false });
+        self.tasks.push(Task {
+            kernel,
+            groups,
+            step: self.step,
+            words,
+            slabs,
+            links,
+            checks: false,
+        });
         self.tasks.last_mut().expect("one was just pushed")
     }
 
@@ -75,14 +94,19 @@ impl<'a> Lowering<'a> {
     /// A contiguous array with any contents, aligned to 16 bytes, that lasts for the job. One that
     /// is larger than a binding spans several slabs, as any operand may.
     pub(crate) fn scratch(&mut self, dtype: DType, shape: &[usize]) -> Result<Operand> {
-        let (bytes, layout) = ((Shape::count(shape)? * dtype.size()).max(1), Layout::contiguous(shape)?);
+        let (bytes, layout) =
+            ((Shape::count(shape)? * dtype.size()).max(1), Layout::contiguous(shape)?);
         match &mut self.memory {
             Memory::Real { context, scratch, user } => {
                 Operand::new(&scratch.take(context, *user, bytes)?, dtype, layout)
             }
-            Memory::Rehearsal(slab) => {
-                Ok(Operand::rehearsal(slab, self.capabilities.max_binding, (0, bytes), dtype, layout))
-            }
+            Memory::Rehearsal(slab) => Ok(Operand::rehearsal(
+                slab,
+                self.capabilities.max_binding,
+                (0, bytes),
+                dtype,
+                layout,
+            )),
         }
     }
 
@@ -100,7 +124,10 @@ impl<'a> Lowering<'a> {
     /// The elementwise job that may run as this one's last step, if there is one and it is
     /// `wanted`. Whoever gets it must run it. Its one output is this job's, and is among its inputs.
     #[allow(dead_code)]
-    pub(crate) fn take_epilogue(&mut self, wanted: impl FnOnce(&Work<'_>) -> bool) -> Option<&'a Work<'a>> {
+    pub(crate) fn take_epilogue(
+        &mut self,
+        wanted: impl FnOnce(&Work<'_>) -> bool,
+    ) -> Option<&'a Work<'a>> {
         let taken = self.epilogue.take_if(|epilogue| wanted(epilogue));
         self.took_epilogue |= taken.is_some();
         taken

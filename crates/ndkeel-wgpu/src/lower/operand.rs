@@ -38,7 +38,11 @@ impl Operand {
         for segment in block.segments() {
             let start = parts.last().map_or(0, |part: &Part| part.bytes.end);
             let slab = buffer_of(segment.slab())?.clone();
-            parts.push(Part { slab, offset: segment.offset(), bytes: start..start + segment.len() });
+            parts.push(Part {
+                slab,
+                offset: segment.offset(),
+                bytes: start..start + segment.len(),
+            });
         }
         let operand = Self { parts: parts.into(), dtype, layout };
         let held = operand.parts.last().map_or(0, |part| part.bytes.end);
@@ -58,7 +62,11 @@ impl Operand {
         let parts = (offset / max_binding..(offset + len).div_ceil(max_binding)).map(|number| {
             let start = offset.max(number * max_binding);
             let end = (offset + len).min((number + 1) * max_binding);
-            Part { slab: slab.clone(), offset: start % max_binding, bytes: start - offset..end - offset }
+            Part {
+                slab: slab.clone(),
+                offset: start % max_binding,
+                bytes: start - offset..end - offset,
+            }
         });
         Self { parts: parts.collect(), dtype, layout }
     }
@@ -91,7 +99,12 @@ impl Operand {
     }
 
     /// The same memory under other extents and strides, from `shift` elements further on.
-    pub(crate) fn restride(&self, shape: &[usize], strides: &[isize], shift: isize) -> Result<Self> {
+    pub(crate) fn restride(
+        &self,
+        shape: &[usize],
+        strides: &[isize],
+        shift: isize,
+    ) -> Result<Self> {
         let offset = self.view().offset().wrapping_add_signed(shift);
         Ok(self.with_layout(View::new(shape, strides, offset)?.into()))
     }
@@ -111,7 +124,8 @@ impl Operand {
     pub(super) fn without_repeats(&self) -> Result<Self> {
         let strides = Strides::from_slice(self.view().strides());
         let extents = self.shape().iter().zip(&strides);
-        let shape: Shape = extents.map(|(&n, &stride)| if stride == 0 { n.min(1) } else { n }).collect();
+        let shape: Shape =
+            extents.map(|(&n, &stride)| if stride == 0 { n.min(1) } else { n }).collect();
         self.restride(&shape, &strides, 0)
     }
 
@@ -154,7 +168,10 @@ impl Operand {
     /// The error for an operand that no way of splitting its job brings within one binding.
     pub(super) fn too_large(&self, max_binding: usize) -> ndkeel_core::Error {
         let (dtype, shape) = (self.dtype, self.shape());
-        error!(Unsupported, "{dtype}{shape} cannot be split to fit a binding of {max_binding} bytes")
+        error!(
+            Unsupported,
+            "{dtype}{shape} cannot be split to fit a binding of {max_binding} bytes"
+        )
     }
 
     fn bytes(&self) -> Range<usize> {

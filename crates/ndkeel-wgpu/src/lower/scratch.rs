@@ -18,7 +18,9 @@ impl Scratch {
         let free = |(block, users): &&mut (Block, Vec<User>)| {
             block.len() >= bytes && users.iter().rev().all(|other| other.0 != user.0)
         };
-        if let Some((block, users)) = self.blocks.iter_mut().filter(free).min_by_key(|it| it.0.len()) {
+        if let Some((block, users)) =
+            self.blocks.iter_mut().filter(free).min_by_key(|it| it.0.len())
+        {
             users.push(user);
             return Ok(block.clone());
         }

@@ -102,7 +102,8 @@ impl Lowering<'_> {
     /// smallest, until one dispatch can bind the rest.
     fn strays(&self, operands: &[Operand]) -> SmallVec<[usize; 4]> {
         let all = 0..operands.len();
-        let mut strays: SmallVec<_> = all.clone().filter(|&k| operands[k].place().is_none()).collect();
+        let mut strays: SmallVec<_> =
+            all.clone().filter(|&k| operands[k].place().is_none()).collect();
         if operands.len() <= self.capabilities.slabs {
             return strays;
         }
@@ -136,7 +137,8 @@ impl Lowering<'_> {
         piece: &mut Piece<'_>,
     ) -> Result<()> {
         let max_binding = self.capabilities.max_binding;
-        let shared = (bytes <= max_binding).then(|| self.scratch(DType::U8, &[bytes])).transpose()?;
+        let shared =
+            (bytes <= max_binding).then(|| self.scratch(DType::U8, &[bytes])).transpose()?;
         let (mut copies, mut next) = (Vec::new(), 0);
         for &k in strays {
             let once = operands[k].without_repeats()?;

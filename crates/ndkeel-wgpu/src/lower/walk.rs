@@ -42,7 +42,8 @@ impl Walk {
         for axis in innermost_first.filter(|&axis| shape[axis] != 1) {
             let continues = |&last: &usize| {
                 let extent = walk.extent(last) as isize;
-                (0..operands).all(|k| walk.stride(k, last).checked_mul(extent) == Some(stride(k, axis)))
+                (0..operands)
+                    .all(|k| walk.stride(k, last).checked_mul(extent) == Some(stride(k, axis)))
             };
             match walk.rank().checked_sub(1).filter(continues) {
                 Some(last) => walk.rows[last * (operands + 1)] *= shape[axis] as isize,

@@ -101,11 +101,12 @@ fn encode_float32(value: f32) -> vec2<u32> {
 }
 
 fn decode_float64(bits: vec2<u32>) -> f64 {
-    return bitcast<f64>(bits);
+    return bitcast<f64>(u64(bits.x) | (u64(bits.y) << 32u));
 }
 
 fn encode_float64(value: f64) -> vec2<u32> {
-    return bitcast<vec2<u32>>(value);
+    let bits = bitcast<u64>(value);
+    return vec2(u32(bits), u32(bits >> 32u));
 }
 
 fn decode_bfloat16(bits: vec2<u32>) -> f32 {

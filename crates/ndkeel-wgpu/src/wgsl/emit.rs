@@ -39,11 +39,19 @@ pub(crate) enum StepKind {
 impl Recipe {
     /// A recipe with no steps and no outputs yet.
     pub(crate) fn new(inputs: impl IntoIterator<Item = DType>) -> Self {
-        Self { inputs: inputs.into_iter().collect(), steps: SmallVec::new(), outputs: SmallVec::new() }
+        Self {
+            inputs: inputs.into_iter().collect(),
+            steps: SmallVec::new(),
+            outputs: SmallVec::new(),
+        }
     }
 
     /// One step over all the inputs.
-    pub(crate) fn single(kind: StepKind, inputs: impl IntoIterator<Item = DType>, dtype: DType) -> Self {
+    pub(crate) fn single(
+        kind: StepKind,
+        inputs: impl IntoIterator<Item = DType>,
+        dtype: DType,
+    ) -> Self {
         let mut recipe = Self::new(inputs);
         let result = recipe.push(kind, &[0, 1, 2][..recipe.inputs.len()], dtype);
         recipe.outputs.push(result);
@@ -108,7 +116,9 @@ impl Recipe {
                 StepKind::Select if moves => {
                     let mask = value(0);
                     let [yes, no] = [second, third].map(|k| self.bits(k, &bits, &values));
-                    Err(code.value(step.dtype, format!("select({no}, {yes}, {mask} != 0u)")).to_string())
+                    Err(code
+                        .value(step.dtype, format!("select({no}, {yes}, {mask} != 0u)"))
+                        .to_string())
                 }
                 StepKind::Select => {
                     let mask = value(0);
@@ -122,7 +132,8 @@ impl Recipe {
             values.push(result.as_ref().ok().map(rounded));
             bits.push(result.err());
         }
-        let parameters: Vec<_> = (0..self.inputs.len()).map(|k| format!("in{k}: vec2<u32>")).collect();
+        let parameters: Vec<_> =
+            (0..self.inputs.len()).map(|k| format!("in{k}: vec2<u32>")).collect();
         let results: Vec<_> =
             self.outputs.iter().map(|&k| self.bits(k.into(), &bits, &values)).collect();
         format!(

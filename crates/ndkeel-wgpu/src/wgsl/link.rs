@@ -114,8 +114,7 @@ fn declared(line: &str) -> Option<&str> {
 /// The identifiers, keywords and numbers outside line comments.
 fn words(text: &str) -> impl Iterator<Item = &str> {
     let code = text.lines().map(|line| line.split_once("//").map_or(line, |(code, _)| code));
-    code.flat_map(|line| line.split(|c| !is_word(c)))
-        .filter(|word| !word.is_empty())
+    code.flat_map(|line| line.split(|c| !is_word(c))).filter(|word| !word.is_empty())
 }
 
 #[cfg(test)]

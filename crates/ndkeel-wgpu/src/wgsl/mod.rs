@@ -76,7 +76,9 @@ impl Shader {
         let enable = if link::mentions(&linked, "f64") { "enable wgpu_f64; " } else { "" };
         // The code that someone wrote comes first, so that the compiler's line numbers are its own.
         match &self.guest {
-            Some((source, exports)) => format!("{enable}{source}\n{}", link::hide(&linked, exports)),
+            Some((source, exports)) => {
+                format!("{enable}{source}\n{}", link::hide(&linked, exports))
+            }
             None => format!("{enable}{linked}"),
         }
     }
@@ -122,12 +124,18 @@ fn accessors(stores: Stores, slabs: usize) -> String {
             &[
                 (LOAD, "return SLAB[address.byte / 16u][address.byte / 4u % 4u];"),
                 ("load_quad(address: Address) -> vec4<u32>", "return SLAB[address.byte / 16u];"),
-                ("store_quad(address: Address, quad: vec4<u32>)", "SLAB[address.byte / 16u] = quad;"),
+                (
+                    "store_quad(address: Address, quad: vec4<u32>)",
+                    "SLAB[address.byte / 16u] = quad;",
+                ),
             ],
         ),
         Stores::Words => (
             "u32",
-            &[(LOAD, "return SLAB[address.byte / 4u];"), (STORE, "SLAB[address.byte / 4u] = word;")],
+            &[
+                (LOAD, "return SLAB[address.byte / 4u];"),
+                (STORE, "SLAB[address.byte / 4u] = word;"),
+            ],
         ),
         Stores::Bytes => (
             "atomic<u32>",
@@ -148,7 +156,8 @@ fn accessors(stores: Stores, slabs: usize) -> String {
     }
     for (signature, body) in functions {
         let body = |slab: usize| body.replace("SLAB", &format!("slab{slab}"));
-        let _ = writeln!(text, "fn {signature} {{\n{}}}", switch("address.slab", (0..slabs).map(body)));
+        let _ =
+            writeln!(text, "fn {signature} {{\n{}}}", switch("address.slab", (0..slabs).map(body)));
     }
     text
 }

@@ -105,17 +105,26 @@ pub(super) fn index_add(
     copy(lowering, target, &sums)
 }
 
-fn gather(lowering: &mut Lowering<'_>, out: &Operand, source: &Operand, indices: &Operand) -> Result<()> {
+fn gather(
+    lowering: &mut Lowering<'_>,
+    out: &Operand,
+    source: &Operand,
+    indices: &Operand,
+) -> Result<()> {
     let rank = out.shape().len();
     let extent = source.shape()[rank];
     let axis_of = &|axis, k| (axis < rank || k == 1).then_some(axis);
     let cuts = Cuts { outputs: 1, axes: rank + 1, axis_of, complete: true };
-    lowering.split(&[out, source, indices].map(Operand::clone), cuts, &mut |lowering, it, origin| {
-        let walk = Walk::unordered(it[0].shape(), 3, |k, axis| it[k].stride(axis));
-        let kernel = Gather { size: out.dtype().size(), index: indices.dtype() };
-        let task = lowering.task(kernel, walk.len().div_ceil(LANES));
-        describe(task.word(walk.len()), &walk, it, 1, (origin[rank], extent))
-    })
+    lowering.split(
+        &[out, source, indices].map(Operand::clone),
+        cuts,
+        &mut |lowering, it, origin| {
+            let walk = Walk::unordered(it[0].shape(), 3, |k, axis| it[k].stride(axis));
+            let kernel = Gather { size: out.dtype().size(), index: indices.dtype() };
+            let task = lowering.task(kernel, walk.len().div_ceil(LANES));
+            describe(task.word(walk.len()), &walk, it, 1, (origin[rank], extent))
+        },
+    )
 }
 
 /// Repeated indices take effect in order. So each place along a line has one lane as its owner,
@@ -140,10 +149,14 @@ fn scatter(
     let mut start = 0;
     while start < count {
         let mut len = per_pass.min(count - start);
-        while len > 1 && !(has_whole_lines(&indices, axis, start, len)? && has_whole_lines(&values, axis, start, len)?) {
+        while len > 1
+            && !(has_whole_lines(&indices, axis, start, len)?
+                && has_whole_lines(&values, axis, start, len)?)
+        {
             len /= 2;
         }
-        let operands = [target.clone(), values.narrow(axis, start, len)?, indices.narrow(axis, start, len)?];
+        let operands =
+            [target.clone(), values.narrow(axis, start, len)?, indices.narrow(axis, start, len)?];
         let axis_of = &|cut, k| (cut != axis && (cut < rank || k == 0)).then_some(cut);
         let cuts = Cuts { outputs: 1, axes: rank + 1, axis_of, complete: true };
         lowering.split(&operands, cuts, &mut |lowering, it, origin| {
@@ -153,7 +166,11 @@ fn scatter(
             let owners = (ENOUGH_LANES / walk.len()).min(len).min(extent).clamp(1, MOST_OWNERS);
             let owners = 1 << owners.ilog2();
             let task = lowering.task(kernel, (walk.len() * owners).div_ceil(LANES));
-            task.word(walk.len()).word(owners).word(len).signed(it[1].stride(axis)).signed(it[2].stride(axis));
+            task.word(walk.len())
+                .word(owners)
+                .word(len)
+                .signed(it[1].stride(axis))
+                .signed(it[2].stride(axis));
             describe(task, &walk, it, 0, (origin[rank], extent))
         })?;
         lowering.barrier();
@@ -178,11 +195,18 @@ fn describe(
     (first, extent): (usize, usize),
 ) -> Result<()> {
     let most = u32::MAX as usize - 1;
-    ndkeel_core::ensure!(extent <= most, Unsupported, "an indexed axis has more than {most} places");
+    ndkeel_core::ensure!(
+        extent <= most,
+        Unsupported,
+        "an indexed axis has more than {most} places"
+    );
     task.checks_indices().walk(walk);
     operands.iter().for_each(|operand| _ = task.address(operand));
     let last = operands[array].shape().len() - 1;
-    task.word(extent).word(first).word(operands[array].shape()[last]).signed(operands[array].stride(last));
+    task.word(extent)
+        .word(first)
+        .word(operands[array].shape()[last])
+        .signed(operands[array].stride(last));
     Ok(())
 }
 
@@ -200,7 +224,10 @@ fn padded(operand: &Operand, before: usize, after: usize) -> Result<Operand> {
     rearranged(operand, ones(before).chain(own).chain(ones(after)))
 }
 
-fn rearranged(operand: &Operand, axes: impl Iterator<Item = (usize, isize)> + Clone) -> Result<Operand> {
+fn rearranged(
+    operand: &Operand,
+    axes: impl Iterator<Item = (usize, isize)> + Clone,
+) -> Result<Operand> {
     let shape: Shape = axes.clone().map(|axis| axis.0).collect();
     operand.restride(&shape, &axes.map(|axis| axis.1).collect::<Strides>(), 0)
 }

@@ -56,9 +56,11 @@ impl Kernel for Elementwise {
             if part == 0 {
                 let _ = writeln!(loads, "    let offsets{quad} = walk_offsets(walk, {k}u, index);");
             }
-            let _ = writeln!(loads, "    let at{k} = plus(operand(at, {k}u), offsets{quad}[{part}]);");
+            let _ =
+                writeln!(loads, "    let at{k} = plus(operand(at, {k}u), offsets{quad}[{part}]);");
             if k < outputs {
-                stores += &by_size(k, sizes, |size| format!("store_bytes{size}(at{k}, results[{k}]);"));
+                stores +=
+                    &by_size(k, sizes, |size| format!("store_bytes{size}(at{k}, results[{k}]);"));
                 continue;
             }
             // One byte and two are loaded alike.
@@ -76,7 +78,8 @@ impl Kernel for Elementwise {
             format!("results = recipe{number}({});", inputs.collect::<Vec<_>>().join(", "))
         });
         let recipes = cases.iter().enumerate();
-        let recipes = recipes.map(|(number, case)| case.recipe.function(&format!("recipe{number}")));
+        let recipes =
+            recipes.map(|(number, case)| case.recipe.function(&format!("recipe{number}")));
         let narrow = sizes[..outputs].iter().flatten().any(|&size| size < 4);
         let access = if narrow { Stores::Bytes } else { Stores::Words };
         Shader::new(include_str!("scalar.wgsl"), lanes(cases[0].small), access)
@@ -94,7 +97,9 @@ fn by_size(k: usize, sizes: &[usize], statement: impl Fn(usize) -> String) -> St
     let mut text = String::from("    ");
     while let Some(size) = present.next() {
         let _ = match present.peek() {
-            Some(_) => write!(text, "if operand_size(at, {k}u) <= {size}u {{ {} }} else ", statement(size)),
+            Some(_) => {
+                write!(text, "if operand_size(at, {k}u) <= {size}u {{ {} }} else ", statement(size))
+            }
             None => writeln!(text, "{{ {} }}", statement(size)),
         };
     }

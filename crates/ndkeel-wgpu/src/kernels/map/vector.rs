@@ -46,7 +46,8 @@ pub(super) fn lower(
     let lies = operands.iter().enumerate().map(|(k, operand)| {
         let size = operand.dtype().size();
         let alignment = (run * size).clamp(4, QUAD);
-        let rows_align = (1..walk.rank()).all(|axis| walk.stride(k, axis) % alignment as isize == 0);
+        let rows_align =
+            (1..walk.rank()).all(|axis| walk.stride(k, axis) % alignment as isize == 0);
         let aligned = run * size >= 4 && rows_align && operand.is_aligned(alignment);
         match walk.stride(k, 0) {
             0 => Lie::Repeated,
@@ -92,14 +93,16 @@ impl Kernel for Vectorised {
             if part == 0 {
                 let _ = writeln!(body, "    let offsets{quad} = walk_offsets(walk, {k}u, index);");
             }
-            let _ = writeln!(body, "    let at{k} = plus(read_address(&at), offsets{quad}[{part}]);");
+            let _ =
+                writeln!(body, "    let at{k} = plus(read_address(&at), offsets{quad}[{part}]);");
             let _ = writeln!(body, "    let stride{k} = read_word(&at);");
             if k >= outputs {
                 load(&mut body, k, lie, size, run);
             }
         }
         for element in 0..run {
-            let inputs: Vec<_> = (outputs..sizes.len()).map(|k| format!("in{k}_{element}")).collect();
+            let inputs: Vec<_> =
+                (outputs..sizes.len()).map(|k| format!("in{k}_{element}")).collect();
             let _ = writeln!(body, "    let out{element} = recipe({});", inputs.join(", "));
         }
         for (k, &size) in sizes[..outputs].iter().enumerate() {
@@ -116,7 +119,11 @@ fn load(body: &mut String, k: usize, lie: Lie, size: usize, run: usize) {
     let bytes = run * size;
     if lie == Lie::Packed && bytes >= QUAD {
         for quad in 0..bytes / QUAD {
-            let _ = writeln!(body, "    let quad{k}_{quad} = load_quad(plus(at{k}, {}u));", quad * QUAD);
+            let _ = writeln!(
+                body,
+                "    let quad{k}_{quad} = load_quad(plus(at{k}, {}u));",
+                quad * QUAD
+            );
         }
     }
     let word = |number: usize| match bytes >= QUAD {

@@ -54,11 +54,20 @@ impl Kernel for Positional {
     }
 }
 
-pub(super) fn count(lowering: &mut Lowering<'_>, out: &Operand, start: i64, step: i64) -> Result<()> {
+pub(super) fn count(
+    lowering: &mut Lowering<'_>,
+    out: &Operand,
+    start: i64,
+    step: i64,
+) -> Result<()> {
     numbered(lowering, Rule::Count, out, &|task| _ = task.pair(start as u64).pair(step as u64))
 }
 
-pub(super) fn ramp(lowering: &mut Lowering<'_>, out: &Operand, [start, step, last]: [f64; 3]) -> Result<()> {
+pub(super) fn ramp(
+    lowering: &mut Lowering<'_>,
+    out: &Operand,
+    [start, step, last]: [f64; 3],
+) -> Result<()> {
     let end = (out.view().len() as u64).saturating_sub(1);
     let exponent = start.abs().max(last.abs()).max(f64::MIN_POSITIVE).log2().ceil() as i32;
     let narrow = out.dtype().is_float() && out.dtype() != DType::F64;
@@ -88,11 +97,15 @@ pub(super) fn random(
     let bits = |value: f64| ndkeel_core::Scalar::from(value).to_bits(real);
     let (rule, parameters) = match distribution {
         // The zero is for the shader to hide a product from the compiler with.
-        Distribution::Uniform { low, span, top } => (Rule::Uniform, [bits(low), bits(span), bits(top), 0]),
+        Distribution::Uniform { low, span, top } => {
+            (Rule::Uniform, [bits(low), bits(span), bits(top), 0])
+        }
         Distribution::Normal { mean, std } => (Rule::Normal, [bits(mean), bits(std), 0, 0]),
         Distribution::Integers { low, count } => (Rule::Integers, [low as u64, count, 0, 0]),
         Distribution::Bernoulli { threshold } => (Rule::Bernoulli, [threshold, 0, 0, 0]),
-        _ => return Err(ndkeel_core::error!(Unsupported, "there is no kernel for {distribution:?}")),
+        _ => {
+            return Err(ndkeel_core::error!(Unsupported, "there is no kernel for {distribution:?}"));
+        }
     };
     numbered(lowering, rule, out, &|task| {
         task.pair(key.seed()).pair(key.stream());
@@ -110,7 +123,9 @@ pub(super) fn band(
     let mut diagonal = vec![0; out.shape().len() - 2];
     diagonal.extend([-1, 1]);
     let operands = [out.clone(), input.broadcast_to(out.shape())?];
-    lower(lowering, Rule::Band, &operands, &diagonal, &|task| _ = task.pair(low as u64).pair(high as u64))
+    lower(lowering, Rule::Band, &operands, &diagonal, &|task| {
+        _ = task.pair(low as u64).pair(high as u64)
+    })
 }
 
 /// Positions count the output's elements in row-major order.
@@ -137,7 +152,8 @@ fn lower(
     if rule == Rule::Band && kernel.dtype.size() > 1 {
         kernel.dtype = super::bits_of(kernel.dtype);
     }
-    let cuts = Cuts { outputs: 1, axes: weights.len(), axis_of: &|axis, _| Some(axis), complete: true };
+    let cuts =
+        Cuts { outputs: 1, axes: weights.len(), axis_of: &|axis, _| Some(axis), complete: true };
     lowering.split(operands, cuts, &mut |lowering, operands, origin| {
         let (out, input) = (&operands[0], &operands[operands.len() - 1]);
         let walk = Walk::unordered(out.shape(), 3, |k, axis| {
@@ -148,7 +164,8 @@ fn lower(
         let below: isize = reaches.clone().filter(|&reach| reach < 0).sum();
         let width: usize = reaches.map(isize::unsigned_abs).sum();
         ensure!(width >> 32 == 0, Unsupported, "a strided output has more than 2^32 elements");
-        let corner: isize = origin.iter().zip(weights).map(|(&at, weight)| at as isize * weight).sum();
+        let corner: isize =
+            origin.iter().zip(weights).map(|(&at, weight)| at as isize * weight).sum();
 
         let task = lowering.task(kernel, walk.len().div_ceil(LANES));
         task.word(walk.len()).walk(&walk).address(out).address(input);
