@@ -1,1 +1,37 @@
-//! Read and write .npy, .npz and .safetensors files as ndkeel tensors.
+//! Reads and writes `.npy`, `.npz` and `.safetensors` files as ndkeel tensors, on any device.
+//!
+//! Files are read as NumPy and PyTorch write them, whatever their name. A header is held against
+//! the size of its file before anything is allocated for it, and a write that fails leaves the old
+//! file whole.
+//!
+//! ```
+//! use ndkeel::Runtime;
+//! use ndkeel_io::TensorFile;
+//!
+//! # let folder = tempfile::tempdir().unwrap();
+//! # let path = folder.path().join("model.safetensors");
+//! let rt = Runtime::cpu()?;
+//! let weight = rt.tensor(&[1.0f32, 2.0, 3.0, 4.0], [2, 2])?;
+//! ndkeel_io::save_all(&path, &[("weight", &weight)])?;
+//!
+//! let file = TensorFile::open(&path)?;
+//! assert_eq!(file.info("weight")?.shape(), [2, 2]);
+//! assert_eq!(file.load(&rt, "weight")?.to_vec::<f32>()?, [1.0, 2.0, 3.0, 4.0]);
+//! # Ok::<(), ndkeel::Error>(())
+//! ```
+
+mod elements;
+mod file;
+mod format;
+mod info;
+mod mapped;
+mod npy;
+mod npz;
+mod replace;
+mod safetensors;
+mod save;
+mod source;
+
+pub use file::{TensorFile, load};
+pub use info::TensorInfo;
+pub use save::{save, save_all, save_compressed};

@@ -1,0 +1,41 @@
+//! Making a tensor of the elements in a file.
+
+use std::io::Read;
+
+use ndkeel::{Runtime, Tensor};
+use ndkeel_core::{Layout, Result, Shape};
+
+use crate::TensorInfo;
+use crate::mapped::Window;
+use crate::source::io_error;
+
+/// Elements pass through a buffer of this size, so a load needs little more than its tensor.
+const CHUNK_BYTES: usize = 1 << 20;
+
+pub(crate) fn copy(runtime: &Runtime, info: &TensorInfo, file: &mut dyn Read) -> Result<Tensor> {
+    let len = info.bytes();
+    let block = runtime.context().block(len)?;
+    let mut buffer = vec![0; len.min(CHUNK_BYTES)];
+    for offset in (0..len.max(1)).step_by(CHUNK_BYTES) {
+        let chunk = &mut buffer[..CHUNK_BYTES.min(len - offset)];
+        file.read_exact(chunk).map_err(io_error)?;
+        if info.big_endian {
+            chunk.chunks_exact_mut(info.dtype().size()).for_each(<[u8]>::reverse);
+        }
+        block.copy_from_host(offset, chunk)?;
+    }
+    runtime.from_block(block, info.dtype(), layout(info)?)
+}
+
+pub(crate) fn adopt(runtime: &Runtime, info: &TensorInfo, elements: Window) -> Result<Tensor> {
+    runtime.from_block(runtime.context().adopt_read_only(elements)?, info.dtype(), layout(info)?)
+}
+
+/// Fortran order needs no copy: it is the transpose of a row-major tensor.
+fn layout(info: &TensorInfo) -> Result<Layout> {
+    if !info.fortran_order {
+        return Layout::contiguous(info.shape());
+    }
+    let axes: Vec<_> = (0..info.shape().len() as i64).rev().collect();
+    Layout::contiguous(info.shape().iter().rev().copied().collect::<Shape>())?.permute(&axes)
+}
