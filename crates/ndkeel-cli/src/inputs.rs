@@ -1,0 +1,55 @@
+//! The `NAME=FILE` arguments of `ndkeel eval`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use ndkeel::{Runtime, Tensor};
+use ndkeel_core::{Result, ensure};
+use ndkeel_io::TensorFile;
+
+use crate::expression;
+
+pub(crate) type Inputs<'a> = BTreeMap<&'a str, Tensor>;
+
+#[derive(Clone)]
+pub(crate) struct Input {
+    name: String,
+    /// A path, perhaps followed by `:KEY`.
+    file: String,
+}
+
+impl std::str::FromStr for Input {
+    type Err = &'static str;
+
+    fn from_str(argument: &str) -> Result<Self, Self::Err> {
+        match argument.split_once('=') {
+            Some((name, file)) if expression::is_name(name) && !file.is_empty() => {
+                Ok(Self { name: name.to_owned(), file: file.to_owned() })
+            }
+            _ => Err("expected NAME=FILE, such as x=x.npy or w=model.safetensors:weight"),
+        }
+    }
+}
+
+pub(crate) fn load<'a>(runtime: &Runtime, inputs: &'a [Input]) -> Result<Inputs<'a>> {
+    let mut tensors = Inputs::new();
+    for Input { name, file } in inputs {
+        ensure!(!tensors.contains_key(name.as_str()), Argument, "the input {name} is given twice");
+        let _span = tracing::info_span!("load", name, file).entered();
+        let tensor = match split_key(file) {
+            Some((path, key)) => TensorFile::open(path)?.load(runtime, key)?,
+            None => ndkeel_io::load(runtime, file)?,
+        };
+        tensors.insert(name, tensor);
+    }
+    Ok(tensors)
+}
+
+/// Both paths and keys may hold colons, so the file system says where the path ends.
+fn split_key(file: &str) -> Option<(&str, &str)> {
+    if Path::new(file).exists() {
+        return None;
+    }
+    let mut splits = file.match_indices(':').map(|(at, _)| (&file[..at], &file[at + 1..]));
+    splits.find(|(path, _)| Path::new(path).is_file())
+}

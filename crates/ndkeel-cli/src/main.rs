@@ -1,0 +1,66 @@
+//! The `ndkeel` command: the runtime without a line of Rust, for trying an op, comparing with
+//! another library, or finding out what a machine can do. Each subcommand is one module, which
+//! returns its output as text.
+#![forbid(unsafe_code)]
+
+mod bench;
+mod devices;
+mod eval;
+mod expression;
+mod inputs;
+mod machine;
+mod ops;
+mod timing;
+mod trace;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+use ndkeel_core::{Result, error};
+
+/// Tensor ops on the CPU and on any GPU.
+#[derive(Parser)]
+#[command(name = "ndkeel", version)]
+enum Command {
+    /// Evaluate an expression over tensor files, as one batch
+    Eval(eval::Options),
+    /// List the CPU and the GPUs
+    Devices(devices::Options),
+    /// List the ops
+    Ops(ops::Options),
+    /// Measure a device's bandwidth, arithmetic and launch cost
+    Bench(bench::Options),
+}
+
+fn main() -> ExitCode {
+    let output = match Command::parse() {
+        Command::Eval(options) => eval::report(&options),
+        Command::Devices(options) => devices::report(&options),
+        Command::Ops(options) => Ok(ops::report(&options)),
+        Command::Bench(options) => bench::report(&options),
+    };
+    match output.and_then(|text| print(&text)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            note(format_args!("error: {error}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// Unlike `print!`, this does not panic when a reader such as `head` has seen enough.
+fn print(text: &str) -> Result<()> {
+    let mut stdout = io::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error!(Io, "standard output: {cause}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// A line on standard error. If that fails, there is nowhere left to say so.
+fn note(line: impl std::fmt::Display) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
