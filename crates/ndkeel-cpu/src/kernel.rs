@@ -6,6 +6,7 @@
 //! are grouped, which is why every thread count gives the same bits.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -14,10 +15,19 @@ use ndkeel_core::Result;
 
 use crate::scratch::Scratch;
 
+/// The cost of reading or writing a byte, between that of L1 and that of main memory.
+pub(crate) const NANOS_PER_BYTE: f32 = 0.015;
+
 /// One lowered job.
 ///
 /// A replay may lower a job again and must not allocate, so kernels keep their data inline.
-pub(crate) trait Kernel: Send + Sync {
+pub(crate) trait Kernel: Any + Send + Sync {
+    /// What a plan's explanation calls it: the name of its type.
+    fn name(&self) -> &'static str {
+        let path = std::any::type_name::<Self>().trim_end_matches('>');
+        path.rsplit("::").next().and_then(|name| name.split('<').next()).unwrap_or(path)
+    }
+
     /// The memory that it needs, and its number of phases.
     fn needs(&self) -> Needs {
         Needs::default()
@@ -115,6 +125,16 @@ impl Slot {
         // SAFETY: the memory is aligned and large enough, and its last tenant has been dropped.
         unsafe { place.write(kernel) };
         self.kernel = NonNull::new(place as *mut dyn Kernel);
+    }
+
+    /// The kernel that is here if it is a `K`, else a default one. A kernel that may outgrow its
+    /// inline storage is filled in through this, and so keeps what it has allocated.
+    pub(crate) fn reuse<K: Kernel + Default>(&mut self) -> &mut K {
+        if !self.get().is_some_and(|kernel| (kernel as &dyn Any).is::<K>()) {
+            self.put(K::default());
+        }
+        // SAFETY: the memory starts with a `K`, and the slot is borrowed as long as the result.
+        unsafe { &mut *self.memory.as_mut_ptr().cast() }
     }
 
     /// The kernel, or `None` if the job has nothing to do.

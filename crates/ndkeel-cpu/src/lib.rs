@@ -1,10 +1,50 @@
-//! The CPU backend of ndkeel: SIMD kernels on rayon.
-#![allow(dead_code, unused_macros, unused_imports)]
+//! The CPU backend of ndkeel: SIMD kernels for every op, dtype and view, on threads of its own.
+//!
+//! Each job is lowered once into a kernel: addresses, bounds and inner loops chosen for the
+//! processor at run time. A compiled program replays its kernels without allocating, and shares them
+//! between threads by their estimated cost. At one instruction set, results have the same bits
+//! eager or batched, fused or not, and on any number of threads.
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use ndkeel_core::{DType, Layout};
+//! use ndkeel_cpu::{CpuBackend, Options};
+//! use ndkeel_ops::{Args, Op};
+//! use ndkeel_platform::Executor;
+//! use ndkeel_surface::{Array, Job};
+//!
+//! let executor = Executor::new(Arc::new(CpuBackend::new(Options::default().threads(2))?));
+//! let block = executor.backend().context().adopt_vec(vec![1.0f32, 4.0, 9.0])?;
+//! let layout = Layout::contiguous([3])?;
+//! let x = [Array::new(&block, DType::F32, layout.view())?];
+//! executor.run(&Job::new(Op::SQRT, &x, &x, Args::NONE)?)?;
+//! assert_eq!(block.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
+//! # Ok::<(), ndkeel_core::Error>(())
+//! ```
 
+mod backend;
+mod crew;
+mod elementwise;
+mod generate;
 mod isa;
 mod kernel;
+mod lanes;
+mod lines;
+mod lowering;
 mod math;
+mod moves;
+mod port;
+mod program;
+mod quicksort;
 mod real;
+mod reduce;
+mod row;
 mod scratch;
+mod stream;
+mod strided;
+mod timetable;
+mod walk;
 
+pub use backend::{CpuBackend, Options};
 pub use isa::Isa;

@@ -77,7 +77,14 @@ impl<'a> Scratch<'a> {
         let (taken, rest) =
             std::mem::take(&mut self.free).split_at_mut(Self::room::<T>(len) / LINE);
         self.free = rest;
-        bytemuck::cast_slice_mut(&mut bytemuck::cast_slice_mut::<_, u8>(taken)[..len * size_of::<T>()])
+        bytemuck::cast_slice_mut(
+            &mut bytemuck::cast_slice_mut::<_, u8>(taken)[..len * size_of::<T>()],
+        )
+    }
+
+    /// Cuts off `bytes` to serve as the shared memory, for a kernel that runs on this thread alone.
+    pub(crate) fn share(&mut self, bytes: usize) {
+        self.shared = Ptr(self.take::<u8>(bytes).as_mut_ptr());
     }
 
     /// What is left, lent for a while.

@@ -110,7 +110,8 @@ impl Builder {
 
     #[cfg(feature = "cpu")]
     fn cpu(&self) -> Result<Arc<dyn Backend>> {
-        Err(error!(NoDevice, "no CPU backend for {:?} threads", self.threads))
+        let options = ndkeel_cpu::Options::default().threads(self.threads.unwrap_or(0));
+        Ok(Arc::new(ndkeel_cpu::CpuBackend::new(options)?))
     }
 
     #[cfg(not(feature = "cpu"))]

@@ -1,7 +1,7 @@
-//! The error function and its complement.
+//! The error function, its complement, and the normal distribution function.
 
 use super::bias;
-use super::coefficients::{ERF, ERFC};
+use super::coefficients::{ERF, ERFC, NORMAL};
 use super::exp::{moderate_expm1, near_one, reduce, scale};
 use crate::isa::Simd;
 use crate::real::Real;
@@ -34,4 +34,17 @@ fn tail<S: Simd, T: Real>(a: T) -> T {
     let (r, n) = reduce::<S, T>(-square, bias::<T>() + bias());
     let bell = near_one::<S, T>(r + a.fused::<S>(-a, square));
     scale(bell.mad::<S>(correction, bell) / a.mad::<S>(two, T::ONE), n)
+}
+
+/// Φ(x). Going through [`erfc`] would magnify the rounding of `x / √2`, and divide twice.
+#[inline(always)]
+pub(crate) fn normal_cdf<S: Simd, T: Real>(x: T) -> T {
+    // Just past the point where the result rounds to zero.
+    let a = x.abs().at_most(T::either(14.4, 38.8));
+    let t = T::of(4.0) / (a + T::of(4.0));
+    let factor = NORMAL.at::<S, T>(t - T::of(0.5)) * t;
+    let half = a * T::of(-0.5);
+    let (r, n) = reduce::<S, T>(a * half, bias::<T>() + bias());
+    let tail = scale(near_one::<S, T>(r + a.fused::<S>(half, -(a * half))) * factor, n);
+    if x < T::ZERO { tail } else { T::ONE - tail }
 }

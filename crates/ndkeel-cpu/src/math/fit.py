@@ -37,6 +37,11 @@ def scaled_erfc(q: Any) -> Any:
     return (1 + 2 * a) * mp.erfc(a) * mp.exp(a * a) - 1
 
 
+def scaled_tail(u: Any) -> Any:
+    a = 4 / (u + 0.5) - 4
+    return mp.ncdf(-a) * mp.exp(a * a / 2) / (u + 0.5)
+
+
 # Name, what it stands for, target, weight, then (low, high, terms) for float32 and for float64.
 TABLE: list[tuple[Any, ...]] = [
     ("EXP", "exp(r) = 1 + r + r² P(r)", lambda r: (mp.expm1(r) - r) / r**2, abs,
@@ -51,6 +56,8 @@ TABLE: list[tuple[Any, ...]] = [
      lambda a: a * mp.erfc(a) / mp.erf(a), (0, 4, 8), (0, 1, 15)),
     ("ERFC", "erfc(a) = exp(−a²) (1 + P(q)) / (1 + 2a), with q = (a − 2) / (a + 2)", scaled_erfc,
      lambda q: 1, (-1, 0.68, 10), (-1, 0.87, 24)),
+    ("NORMAL", "Φ(−a) = exp(−a² / 2) t P(t − 1/2), with t = 4 / (a + 4)", scaled_tail,
+     lambda u: 1 / scaled_tail(u), (-0.285, 0.5, 9), (-0.407, 0.5, 23)),
 ]
 
 

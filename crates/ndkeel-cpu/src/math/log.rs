@@ -1,6 +1,6 @@
-//! The natural logarithm.
+//! Logarithms.
 
-use std::f64::consts::LN_2;
+use std::f64::consts::{LN_2, LOG2_E, LOG10_2, LOG10_E};
 
 use super::coefficients::LOG;
 use super::{bias, rounder};
@@ -19,7 +19,13 @@ pub(super) fn reduce<T: Real>(x: T) -> (T, T) {
 /// `log(2ⁿ (1 + f))`.
 #[inline(always)]
 fn assemble<S: Simd, T: Real>(f: T, n: T) -> T {
-    n.mad::<S>(T::of(LN_2), LOG.at::<S, T>(f).mad::<S>(f * f, f))
+    n.mad::<S>(T::of(LN_2), near_one::<S, T>(f))
+}
+
+/// `log(1 + f)` for a reduced argument.
+#[inline(always)]
+fn near_one<S: Simd, T: Real>(f: T) -> T {
+    LOG.at::<S, T>(f).mad::<S>(f * f, f)
 }
 
 /// Replaces `result` where `x` is not a positive finite number.
@@ -30,11 +36,33 @@ fn at_the_ends<T: Real>(x: T, result: T) -> T {
     if x == T::ZERO { -T::INFINITY } else { result }
 }
 
+/// [`reduce`] for subnormal numbers too.
 #[inline(always)]
-pub(crate) fn log<S: Simd, T: Real>(x: T) -> T {
+fn reduce_any<T: Real>(x: T) -> (T, T) {
     let subnormal = x < T::either(f32::MIN_POSITIVE.into(), f64::MIN_POSITIVE);
     let (f, n) = reduce(if subnormal { x * T::of((1u64 << 60) as f64) } else { x });
-    at_the_ends(x, assemble::<S, T>(f, n - if subnormal { T::of(60.0) } else { T::ZERO }))
+    (f, n - if subnormal { T::of(60.0) } else { T::ZERO })
+}
+
+#[inline(always)]
+pub(crate) fn log<S: Simd, T: Real>(x: T) -> T {
+    let (f, n) = reduce_any(x);
+    at_the_ends(x, assemble::<S, T>(f, n))
+}
+
+#[inline(always)]
+pub(crate) fn log2<S: Simd, T: Real>(x: T) -> T {
+    let (f, n) = reduce_any(x);
+    at_the_ends(x, near_one::<S, T>(f).mad::<S>(T::of(LOG2_E), n))
+}
+
+#[inline(always)]
+pub(crate) fn log10<S: Simd, T: Real>(x: T) -> T {
+    let (f, n) = reduce_any(x);
+    // log10(2) in two parts makes the powers of ten come out whole.
+    let low = n * T::either(-1.432_098_883_654_837_7e-8, -2.803_728_127_785_170_4e-18);
+    let rest = near_one::<S, T>(f).mad::<S>(T::of(LOG10_E), low);
+    at_the_ends(x, n.fused::<S>(T::of(LOG10_2), rest))
 }
 
 #[inline(always)]

@@ -14,9 +14,9 @@ mod log;
 mod power;
 mod trig;
 
-pub(crate) use erf::{erf, erfc};
+pub(crate) use erf::{erf, erfc, normal_cdf};
 pub(crate) use exp::{exp, exp_below_zero, expm1, tanh};
-pub(crate) use log::{log, log1p};
+pub(crate) use log::{log, log1p, log2, log10};
 pub(crate) use power::{fmod, pow};
 pub(crate) use trig::{acos, asin, atan, atan2, cos, sin, tan};
 

@@ -5,9 +5,15 @@ use super::{flip, log};
 use crate::isa::Simd;
 use crate::real::Real;
 
-/// float32 only: the logarithm needs more bits than its argument has, so it is taken in float64.
+/// The logarithm needs more bits than its argument has. float64 has no wider type, so calls libm.
 #[inline(always)]
-pub(crate) fn pow<S: Simd>(x: f32, y: f32) -> f32 {
+pub(crate) fn pow<S: Simd, T: Real>(x: T, y: T) -> T {
+    let (x, y) = (x.to_f64(), y.to_f64());
+    T::of(if T::SINGLE { pow_single::<S>(x as f32, y as f32).into() } else { x.powf(y) })
+}
+
+#[inline(always)]
+fn pow_single<S: Simd>(x: f32, y: f32) -> f32 {
     let (f, n) = log::reduce(f64::from(x.abs()));
     // log(1 + f) = 2 atanh(s). With |s| ≤ 1/5, seven terms of its series give 36 bits.
     let s = f / (f + 2.0);

@@ -248,6 +248,7 @@ macro_rules! formulas {
     (@visit $visitor:ident $bound:ident $row:ident $body:path, ($($param:ident $(= $default:literal)?),*)) => {{
         struct Of;
         impl<V: $bound> Body<V> for Of {
+            const OP: Op = Op::$row;
             const ARITY: usize = [$(stringify!($param)),*].len();
             const TEST: bool = Formula(Row::$row).is_test();
 

@@ -99,6 +99,8 @@ pub trait Int:
 
 /// One formula as a type, so that a kernel can be compiled around it.
 pub trait Body<V>: 'static {
+    /// The op whose formula it is.
+    const OP: crate::Op;
     /// How many operands it reads.
     const ARITY: usize;
     /// Whether the result is a truth value, given as 1 or 0, that is stored as bool.

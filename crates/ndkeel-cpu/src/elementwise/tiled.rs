@@ -1,0 +1,278 @@
+//! Runs a program of loops over one tile after another.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ndkeel_core::Result;
+use smallvec::SmallVec;
+
+use super::geometry::Geometry;
+use crate::kernel::{Kernel, Needs, Phase, Ptr};
+use crate::lanes::{LANES, Loop};
+use crate::scratch::Scratch;
+use crate::stream::{self, Streamer};
+use crate::strided::{Copier, Matrix};
+use crate::walk::Cut;
+
+/// One call of a loop. Its operands and result are named by their numbers.
+#[derive(Clone, Copy)]
+pub(super) struct Step {
+    pub(super) run: Loop,
+    pub(super) from: [u8; 3],
+    pub(super) to: u8,
+    /// The mask of operands that are the same throughout a run.
+    pub(super) repeated: u8,
+    /// Whether the result is too, and so is computed only once.
+    pub(super) once: bool,
+    /// Where in scratch memory the result goes, unless it is an output.
+    pub(super) tile: Option<u32>,
+}
+
+/// How the steps reach an operand. The numbers are places in scratch memory.
+#[derive(Clone, Copy)]
+pub(super) enum Access {
+    /// In place, since each run is contiguous.
+    Direct,
+    /// In place, since each run is one element over and over.
+    Repeated,
+    /// Through a copy of the tile.
+    Staged(Copier, u32),
+    /// Through a copy of each run, which is then written past the cache.
+    Streamed(Streamer, u32),
+}
+
+/// An input or output.
+#[derive(Clone, Copy)]
+pub(super) struct Stream {
+    pub(super) start: Ptr,
+    pub(super) down: isize,
+    pub(super) across: isize,
+    pub(super) size: isize,
+    pub(super) access: Access,
+}
+
+/// Each tile is a part.
+#[derive(Default)]
+pub(crate) struct Tiled {
+    pub(super) inputs: usize,
+    pub(super) cost: f32,
+    /// A number that the program reads as one of its inputs.
+    held: Option<Arc<u64>>,
+    scratch: usize,
+    packed: bool,
+    /// Whether any stream has something to do after the steps.
+    indirect: bool,
+    width: usize,
+    height: usize,
+    rows: Cut,
+    columns: Cut,
+    outer: SmallVec<[usize; 2]>,
+    /// Each stream's steps along the outer axes.
+    outer_steps: SmallVec<[isize; 8]>,
+    /// The inputs and then the outputs.
+    streams: SmallVec<[Stream; 6]>,
+    pub(super) steps: SmallVec<[Step; 6]>,
+}
+
+/// The address of each value in the current run.
+struct Places([MaybeUninit<*mut u8>; 256]);
+
+/// Some rows and columns at one place along the outer axes.
+struct Tile {
+    outer: usize,
+    row: usize,
+    rows: usize,
+    column: usize,
+    columns: usize,
+}
+
+impl Tiled {
+    pub(super) fn reset(&mut self, geometry: &Geometry) {
+        (self.rows, self.columns, self.packed) = (geometry.rows, geometry.columns, geometry.packed);
+        (self.height, self.width) = (geometry.down.extent, geometry.across.extent);
+        (self.scratch, self.indirect) = (0, false);
+        self.outer.clear();
+        self.outer.extend(geometry.outer.iter().map(|span| span.extent));
+        self.outer_steps.clear();
+        self.streams.clear();
+        self.steps.clear();
+    }
+
+    /// Keeps an element's bits at an address that lasts as long as the kernel, to be read only.
+    pub(super) fn hold(&mut self, bits: u64) -> Ptr {
+        self.held.take_if(|held| **held != bits.to_le());
+        Ptr(Arc::as_ptr(self.held.get_or_insert_with(|| Arc::new(bits.to_le()))).cast_mut().cast())
+    }
+
+    /// Finds a place for `bytes` in scratch memory.
+    pub(super) fn set_aside(&mut self, bytes: usize) -> u32 {
+        let place = self.scratch;
+        self.scratch += Scratch::room::<u8>(bytes);
+        place as u32
+    }
+
+    pub(super) fn add_stream(&mut self, stream: Stream, outer: impl Iterator<Item = isize>) {
+        self.indirect |= matches!(stream.access, Access::Staged(..) | Access::Streamed(..));
+        self.streams.push(stream);
+        self.outer_steps.extend(outer);
+    }
+
+    /// Runs tiles that are no larger than the cuts.
+    #[inline(always)]
+    unsafe fn sweep(&self, tiles: impl Iterator<Item = Tile>, mut scratch: Scratch<'_>) {
+        let scratch = scratch.take::<u8>(self.scratch).as_mut_ptr();
+        let mut places = Places([MaybeUninit::uninit(); 256]);
+        for step in &self.steps {
+            if let Some(tile) = step.tile {
+                places.0[usize::from(step.to)].write(scratch.wrapping_add(tile as usize));
+            }
+        }
+        // SAFETY: the caller's promise.
+        tiles.for_each(|tile| unsafe { self.tile(&tile, &mut places, scratch) });
+        if self.indirect {
+            stream::fence();
+        }
+    }
+
+    #[inline(always)]
+    fn corner(&self, number: usize, stream: &Stream, tile: &Tile) -> Matrix {
+        let mut offset = tile.row as isize * stream.down + tile.column as isize * stream.across;
+        if tile.outer > 0 {
+            let mut outer = tile.outer;
+            let steps = &self.outer_steps[number * self.outer.len()..];
+            for (&extent, step) in self.outer.iter().zip(steps).rev() {
+                (offset, outer) = (offset + (outer % extent) as isize * step, outer / extent);
+            }
+        }
+        Matrix {
+            start: stream.start.at(offset * stream.size),
+            down: stream.down,
+            across: stream.across,
+        }
+    }
+
+    unsafe fn tile(&self, tile: &Tile, places: &mut Places, scratch: *mut u8) {
+        let Tile { rows, columns, .. } = *tile;
+        let (streams, steps) = (&self.streams[..], &self.steps[..]);
+        let (runs, len) = if self.packed { (1, rows * columns) } else { (rows, columns) };
+        let outputs = || streams.iter().enumerate().skip(self.inputs);
+        // SAFETY: the tile lies within every operand, and its outputs are this caller's alone.
+        // Each place is set before a step uses it, and has room for a run.
+        unsafe {
+            for (number, (stream, place)) in streams.iter().zip(&mut places.0).enumerate() {
+                let corner = self.corner(number, stream, tile);
+                let start = *place.write(match stream.access {
+                    Access::Direct | Access::Repeated => corner.start,
+                    Access::Staged(_, at) | Access::Streamed(_, at) => scratch.add(at as usize),
+                });
+                if let (Access::Staged(copy, _), true) = (stream.access, number < self.inputs) {
+                    copy(&Matrix::packed(start, columns), &corner, rows, columns);
+                }
+            }
+            for run in 0..runs {
+                if run > 0 {
+                    for (stream, place) in streams.iter().zip(&mut places.0) {
+                        let pitch = match stream.access {
+                            Access::Direct | Access::Repeated => stream.down,
+                            Access::Staged(..) => columns as isize,
+                            Access::Streamed(..) => 0,
+                        };
+                        place.write(place.assume_init().wrapping_offset(pitch * stream.size));
+                    }
+                }
+                for step in steps {
+                    let place = |value: u8| places.0[usize::from(value)].assume_init();
+                    let from = step.from.map(|value| place(value).cast_const());
+                    step.run.call(
+                        place(step.to),
+                        from,
+                        if step.once { LANES } else { len },
+                        step.repeated,
+                    );
+                }
+                for (number, stream) in outputs().take_while(|_| self.indirect) {
+                    if let Access::Streamed(write, at) = stream.access {
+                        let to = self
+                            .corner(number, stream, &Tile { row: tile.row + run, ..*tile })
+                            .start;
+                        write(to, scratch.add(at as usize), len * stream.size as usize);
+                    }
+                }
+            }
+            for (number, stream) in outputs().take_while(|_| self.indirect) {
+                if let Access::Staged(copy, at) = stream.access {
+                    let from = Matrix::packed(scratch.add(at as usize), columns);
+                    copy(&self.corner(number, stream, tile), &from, rows, columns);
+                }
+            }
+        }
+    }
+}
+
+impl Kernel for Tiled {
+    fn needs(&self) -> Needs {
+        Needs { scratch: self.scratch, ..Needs::default() }
+    }
+
+    fn phase(&self, _: usize) -> Phase {
+        let parts = self.outer.iter().product::<usize>() * self.rows.count * self.columns.count;
+        Phase { parts, cost: self.cost }
+    }
+
+    unsafe fn run(&self, _: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
+        let tiles = parts.map(|part| {
+            let (band, column, columns) = self.columns.locate(part);
+            let (outer, row, rows) = self.rows.locate(band);
+            Tile { outer, row, rows, column, columns }
+        });
+        // SAFETY: the caller's promise.
+        unsafe { self.sweep(tiles, scratch) };
+        Ok(())
+    }
+}
+
+/// An elementwise job that another kernel applies, in place, to pieces of its own output.
+#[derive(Clone, Copy)]
+pub(crate) struct Epilogue {
+    kernel: Ptr<Tiled>,
+    scratch: usize,
+}
+
+impl Epilogue {
+    pub(super) fn new(kernel: &mut Tiled) -> Self {
+        Self { scratch: kernel.scratch, kernel: Ptr(kernel) }
+    }
+
+    /// The scratch memory that [`apply`](Self::apply) needs.
+    pub(crate) fn scratch_bytes(&self) -> usize {
+        self.scratch
+    }
+
+    /// Runs the job for a range of the output's elements, counted in row-major order.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Kernel::run`], and those elements have been written and are the caller's alone.
+    pub(crate) unsafe fn apply(
+        &self,
+        mut elements: Range<usize>,
+        scratch: Scratch<'_>,
+    ) -> Result<()> {
+        // SAFETY: the program lowers a job again whenever it lowers that job's epilogue again.
+        let kernel = unsafe { &*self.kernel.0 };
+        let tiles = std::iter::from_fn(|| {
+            let left = Some(elements.len()).filter(|&left| left > 0)?;
+            let (line, column) = (elements.start / kernel.width, elements.start % kernel.width);
+            let (outer, row) = (line / kernel.height, line % kernel.height);
+            let columns = left.min(kernel.columns.size).min(kernel.width - column);
+            let whole_rows = if columns == kernel.width { left / columns } else { 1 };
+            let rows = whole_rows.min(kernel.rows.size).min(kernel.height - row);
+            elements.start += rows * columns;
+            Some(Tile { outer, row, rows, column, columns })
+        });
+        // SAFETY: the caller's promise.
+        unsafe { kernel.sweep(tiles, scratch) };
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! Ops that turn each line along one axis into another line: softmax, norms, scans and sorts.
+//!
+//! They share one kernel, which hands them contiguous lines of the dtype that they compute in.
+//! Lines that are strided come through a transposed tile, several at a time.
+#![allow(unsafe_code)]
+
+pub(crate) mod norm;
+pub(crate) mod scan;
+pub(crate) mod softmax;
+pub(crate) mod sort;
+
+use std::ops::Range;
+
+use ndkeel_core::{DType, Result};
+
+use crate::isa::Level;
+use crate::kernel::{Kernel, Needs, Phase, Slot};
+use crate::lanes::LANES;
+use crate::port::{Port, Rows};
+use crate::scratch::Scratch;
+use crate::walk::{Axis, Cut, Operand, Walk, distance};
+
+/// The elements in a batch of short lines, which should stay in L1 between an op's passes.
+const BATCH: usize = 2048;
+
+/// The most elements in a batch of strided lines. Below it, a batch uses whole cache lines.
+const STRIDED_BATCH: usize = 1 << 20;
+
+/// Some lines, and the room for their results. A result may be exactly in place of its line.
+struct Batch {
+    input: Rows,
+    output: Rows,
+    count: usize,
+    len: usize,
+    /// The length of a result.
+    out_len: usize,
+}
+
+/// What is done to each line.
+trait LineOp: Send + Sync + 'static {
+    /// The scratch bytes for lines of this length.
+    fn room(&self, _len: usize) -> usize {
+        0
+    }
+
+    /// The nanoseconds for a line of this length.
+    fn cost(&self, len: f32) -> f32;
+
+    /// # Safety
+    ///
+    /// The batch is valid for the dtypes that the op was lowered with, its own operands are still
+    /// borrowed, and `scratch` has the room that it asked for.
+    unsafe fn run(&self, batch: &Batch, scratch: Scratch<'_>);
+}
+
+/// An op without data of its own.
+struct Simple {
+    run: unsafe fn(&Batch),
+    /// The nanoseconds for each element.
+    weight: f32,
+}
+
+impl LineOp for Simple {
+    fn cost(&self, len: f32) -> f32 {
+        self.weight * (len + LANES as f32)
+    }
+
+    unsafe fn run(&self, batch: &Batch, _: Scratch<'_>) {
+        // SAFETY: the caller's promise.
+        unsafe { (self.run)(batch) }
+    }
+}
+
+/// Where the lines of a job are.
+struct Lines {
+    input: Port,
+    output: Port,
+    walk: Walk<2>,
+    /// The axis along which a batch's lines lie next to each other.
+    across: Axis<2>,
+    batches: Cut,
+    len: usize,
+    out_len: usize,
+}
+
+impl Lines {
+    /// The op reads the first of `dtypes` and writes the second.
+    fn new(
+        level: Level,
+        out: &Operand<'_>,
+        x: &Operand<'_>,
+        axis: usize,
+        dtypes: [DType; 2],
+    ) -> Self {
+        let (shape, rank) = (x.shape(), x.view.rank());
+        let others = (0..rank).filter(|&other| other != axis);
+        let mut walk: Walk<2> = others.map(|other| Axis::of(shape, other, [x, out])).collect();
+        let across = walk.remove_least(|axis| distance(axis.steps[0]));
+        let step = |of: &Operand<'_>| if of.shape()[axis] > 1 { of.step(axis, rank) } else { 1 };
+        let input = Port::reader(level, x, dtypes[0], [across.steps[0], step(x)]);
+        let output = Port::writer(level, out, dtypes[1], [across.steps[1], step(out)]);
+        let (len, out_len) = (shape[axis], out.shape()[axis]);
+        let least = if step(x) == 1 && step(out) == 1 { 1 } else { LANES.min(STRIDED_BATCH / len) };
+        let batches = Cut::new(across.extent, (BATCH / len).max(least));
+        Self { input, output, walk, across, batches, len, out_len }
+    }
+
+    fn with(self, op: impl LineOp, slot: &mut Slot) {
+        slot.put(Lowered { lines: self, op });
+    }
+
+    /// Not generic, so that it is compiled once.
+    unsafe fn run(&self, op: &dyn LineOp, parts: Range<usize>, mut scratch: Scratch<'_>) {
+        let (len, out_len) = (self.len, self.out_len);
+        let from = self.input.stage(&mut scratch, self.batches.size * len);
+        let to = self.output.stage(&mut scratch, self.batches.size * out_len);
+        for part in parts {
+            let (outer, start, count) = self.batches.locate(part);
+            let [source, target] = self.across.advance(self.walk.offsets(outer), start);
+            // SAFETY: these lines lie within the operands, and belong to this part alone.
+            unsafe {
+                let input = self.input.load(from, source, count, len);
+                let output = self.output.rows(to, target, out_len);
+                op.run(&Batch { input, output, count, len, out_len }, scratch.rest());
+                self.output.store(to, target, count, out_len);
+            }
+        }
+    }
+}
+
+struct Lowered<O> {
+    lines: Lines,
+    op: O,
+}
+
+impl<O: LineOp> Kernel for Lowered<O> {
+    fn needs(&self) -> Needs {
+        let Lines { input, output, batches, len, out_len, .. } = &self.lines;
+        let staging =
+            input.room(batches.size * len).saturating_add(output.room(batches.size * out_len));
+        Needs { scratch: staging.saturating_add(self.op.room(*len)), ..Needs::default() }
+    }
+
+    fn phase(&self, _: usize) -> Phase {
+        let Lines { walk, across, batches, len, .. } = &self.lines;
+        let cost = (walk.len() * across.extent) as f32 * self.op.cost(*len as f32);
+        Phase { parts: walk.len() * batches.count, cost }
+    }
+
+    unsafe fn run(&self, _: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.lines.run(&self.op, parts, scratch) };
+        Ok(())
+    }
+}
+
+/// A line as a vector loop needs it: itself, or if it is short, a copy padded to a full turn.
+#[inline(always)]
+unsafe fn padded<T: Copy>(
+    line: *const T,
+    len: usize,
+    padding: T,
+    room: &mut [T; LANES],
+) -> *const T {
+    if len >= LANES {
+        return line;
+    }
+    *room = [padding; LANES];
+    // SAFETY: the line has `len` elements.
+    unsafe { room.as_mut_ptr().copy_from_nonoverlapping(line, len) };
+    room.as_ptr()
+}

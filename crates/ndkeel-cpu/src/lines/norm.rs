@@ -1,0 +1,110 @@
+//! Layer normalisation and its root-mean-square form.
+
+use ndkeel_core::DType;
+
+use super::{Batch, LineOp, Lines};
+use crate::isa::{Level, Simd, multiversion};
+use crate::kernel::Slot;
+use crate::lanes::LANES;
+use crate::port::Port;
+use crate::real::Real;
+use crate::row::{fill, sum};
+use crate::scratch::Scratch;
+use crate::walk::Operand;
+
+/// The inputs are `x`, a weight and, for a layer norm, a bias.
+pub(crate) fn lower(
+    level: Level,
+    out: &Operand<'_>,
+    inputs: &[Operand<'_>],
+    eps: f64,
+    slot: &mut Slot,
+) {
+    let (x, dtype) = (&inputs[0], inputs[0].dtype.compute());
+    let port = |of: &Operand<'_>| {
+        Port::reader(level, of, dtype, [0, if of.view.len() > 1 { of.step(0, 1) } else { 1 }])
+    };
+    let (weight, bias) = (port(&inputs[1]), inputs.get(2).map(port));
+    let run = match (dtype, bias.is_some()) {
+        (DType::F64, false) => normalise::<f64, false>(level),
+        (DType::F64, true) => normalise::<f64, true>(level),
+        (_, false) => normalise::<f32, false>(level),
+        (_, true) => normalise::<f32, true>(level),
+    };
+    Lines::new(level, out, x, x.view.rank() - 1, [dtype; 2])
+        .with(Norm { run, weight, bias, eps }, slot);
+}
+
+struct Norm {
+    run: unsafe fn(&Batch, *const u8, *const u8, f64),
+    weight: Port,
+    bias: Option<Port>,
+    eps: f64,
+}
+
+impl LineOp for Norm {
+    fn room(&self, len: usize) -> usize {
+        self.weight.room(len).saturating_add(self.bias.map_or(0, |bias| bias.room(len)))
+    }
+
+    fn cost(&self, len: f32) -> f32 {
+        0.2 * len + 15.0
+    }
+
+    unsafe fn run(&self, batch: &Batch, mut scratch: Scratch<'_>) {
+        // SAFETY: the weight and the bias are each as long as a line.
+        unsafe {
+            let mut load = |port: &Port| {
+                port.load(port.stage(&mut scratch, batch.len), 0, 1, batch.len).start.cast_const()
+            };
+            let weight = load(&self.weight);
+            (self.run)(batch, weight, self.bias.as_ref().map_or(weight, load), self.eps);
+        }
+    }
+}
+
+multiversion! { narrow
+    unsafe fn normalise<S, T: Real; CENTRE: bool>(batch: &Batch, weight: *const u8, bias: *const u8, eps: f64) {
+        let (len, weight, bias) = (batch.len, weight.cast::<T>(), bias.cast::<T>());
+        for line in 0..batch.count {
+            let (x, out) = (batch.input.row::<T>(line), batch.output.row::<T>(line));
+            // SAFETY: all four have `len` elements.
+            unsafe {
+                let (near, drift, variance) = moments::<S, T, CENTRE>(x, len);
+                let scale = 1.0 / (variance + eps).sqrt();
+                let (scale, offset) = (T::of(scale), T::of(-drift * scale));
+                let value = |at| match CENTRE {
+                    true => (*x.add(at) - near).mad::<S>(scale, offset).mad::<S>(*weight.add(at), *bias.add(at)),
+                    false => *x.add(at) * scale * *weight.add(at),
+                };
+                if len >= LANES {
+                    fill(out, len, value);
+                } else {
+                    (0..len).for_each(|at| *out.add(at) = value(at));
+                }
+            }
+        }
+    }
+}
+
+/// A point near the mean, the mean's distance from it, and the mean square about the mean. Without
+/// `CENTRE` the mean is taken as zero.
+///
+/// Squares are summed about that point, so nothing cancels however large the mean is.
+#[inline(always)]
+unsafe fn moments<S: Simd, T: Real, const CENTRE: bool>(x: *const T, len: usize) -> (T, f64, f64) {
+    // SAFETY: the line has `len` elements, and at least one.
+    unsafe {
+        let share = 1.0 / len as f64;
+        let near = if CENTRE { T::of(sum(len, |at| *x.add(at)) * share) } else { T::ZERO };
+        let gap = |at| if CENTRE { *x.add(at) - near } else { *x.add(at) };
+        let mut squares = sum(len, |at| gap(at) * gap(at)) * share;
+        if T::SINGLE && squares == f64::INFINITY {
+            squares = (0..len).map(|at| gap(at).to_f64() * gap(at).to_f64()).sum::<f64>() * share;
+        }
+        // The rounding of the mean matters only if the mean is large beside the spread.
+        let dominant = near.to_f64() * near.to_f64() > squares;
+        let drift = if dominant { sum(len, gap) * share } else { 0.0 };
+        (near, drift, (squares - drift * drift).at_least(0.0))
+    }
+}

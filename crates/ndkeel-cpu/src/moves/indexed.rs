@@ -1,0 +1,333 @@
+//! Gathers and scatters along an axis.
+//!
+//! All four ops walk three operands in step: the indices, a plain one (a gather's output or a
+//! scatter's values), and the indexed one, whose place along the axis comes from the index. A
+//! scatter keeps that axis within one part, so repeated indices apply in order.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::num::Wrapping;
+use std::ops::{Add, Range};
+
+use half::{bf16, f16};
+use ndkeel_core::{DType, Result, error};
+
+use crate::isa::{Level, multiversion};
+use crate::kernel::{Kernel, NANOS_PER_BYTE, Needs, Phase, Ptr, Slot};
+use crate::lanes::LANES;
+use crate::port::Port;
+use crate::scratch::Scratch;
+use crate::walk::{Axis, Cut, Operand, Walk};
+
+/// The elements in a part of a gather.
+const PART: usize = 4096;
+
+/// The columns in a part of a scatter: enough that two threads rarely share a cache line.
+const STRIPE: usize = 256;
+
+// The operands' places in a walk.
+const PLAIN: usize = 0;
+const INDEXED: usize = 1;
+const INDICES: usize = 2;
+
+/// `take`, in which the indices' axes replace `axis`.
+pub(crate) fn lower_take(
+    level: Level,
+    out: &Operand<'_>,
+    [x, indices]: [&Operand<'_>; 2],
+    axis: usize,
+    slot: &mut Slot,
+) {
+    let (rank, inserted) = (out.view.rank(), indices.view.rank());
+    let axes = out.shape().iter().enumerate().map(|(own, &extent)| {
+        let (from, index) = match own.checked_sub(axis) {
+            None => (x.step(own, x.view.rank()), 0),
+            Some(among) if among < inserted => (0, indices.step(among, inserted)),
+            Some(_) => (x.step(own + 1 - inserted, x.view.rank()), 0),
+        };
+        Axis { extent, steps: [out.step(own, rank), from, index] }
+    });
+    gather(level, [out, x, indices], axis, axes.collect(), slot);
+}
+
+/// `take_along_axis`.
+pub(crate) fn lower_take_along(
+    level: Level,
+    out: &Operand<'_>,
+    [x, indices]: [&Operand<'_>; 2],
+    axis: usize,
+    slot: &mut Slot,
+) {
+    let operands = [out, x, indices];
+    let axes = (0..out.view.rank())
+        .map(|own| looked_up(Axis::of(out.shape(), own, operands), own == axis));
+    gather(level, operands, axis, axes.collect(), slot);
+}
+
+/// Along the indexed axis, only the index moves the indexed operand.
+fn looked_up(mut axis: Axis<3>, indexed: bool) -> Axis<3> {
+    axis.steps[INDEXED] *= isize::from(!indexed);
+    axis
+}
+
+fn gather(level: Level, operands: [&Operand<'_>; 3], axis: usize, walk: Walk<3>, slot: &mut Slot) {
+    let mut walk = walk.following(PLAIN);
+    let (across, down) = (walk.pop(), walk.pop());
+    let columns = Cut::new(across.extent, PART);
+    let cuts = [Cut::new(down.extent, PART / columns.size), columns];
+    let run = match operands[PLAIN].dtype.size() {
+        1 => mover::<Get<u8>>(level, operands),
+        2 => mover::<Get<u16>>(level, operands),
+        4 => mover::<Get<u32>>(level, operands),
+        _ => mover::<Get<u64>>(level, operands),
+    };
+    slot.put(Indexed::new(run, operands, axis, walk, [down, across], cuts));
+}
+
+/// `put_along_axis`, or with `add`, `index_add`, whose indices have only the one axis.
+pub(crate) fn lower_scatter(
+    level: Level,
+    x: &Operand<'_>,
+    [indices, values]: [&Operand<'_>; 2],
+    axis: usize,
+    add: bool,
+    slot: &mut Slot,
+) {
+    let (operands, rank) = ([values, x, indices], x.view.rank());
+    let of = |own: usize| {
+        let mut made = looked_up(Axis::of(x.shape(), own, operands), own == axis);
+        if own == axis {
+            made.extent = indices.shape()[if add { 0 } else { axis }];
+        }
+        if add {
+            made.steps[INDICES] = if own == axis { indices.step(0, 1) } else { 0 };
+        }
+        made
+    };
+    let mut walk =
+        (0..rank).filter(|&own| own != axis).map(of).collect::<Walk<3>>().following(INDEXED);
+    let (along, beside) = (of(axis), walk.pop());
+    let half = add && x.dtype != x.dtype.compute();
+    let whole = Cut::new(along.extent, along.extent);
+    let inner = beside.extent == 1 || beside.steps[INDEXED].abs() > x.step(axis, rank).abs();
+    let (axes, cuts) = if inner && !half {
+        ([beside, along], [Cut::new(beside.extent, PART / along.extent.max(1)), whole])
+    } else {
+        ([along, beside], [whole, Cut::new(beside.extent, if half { 2 * LANES } else { STRIPE })])
+    };
+    let run = match (add, x.dtype, x.dtype.size()) {
+        (false, _, 1) => mover::<Put<u8>>(level, operands),
+        (false, _, 2) => mover::<Put<u16>>(level, operands),
+        (false, _, 4) => mover::<Put<u32>>(level, operands),
+        (false, ..) => mover::<Put<u64>>(level, operands),
+        (_, DType::F16, _) => mover::<Accumulate<f16, f32>>(level, operands),
+        (_, DType::BF16, _) => mover::<Accumulate<bf16, f32>>(level, operands),
+        (_, DType::F32, _) => mover::<Accumulate<f32, f32>>(level, operands),
+        (_, DType::F64, _) => mover::<Accumulate<f64, f64>>(level, operands),
+        (.., 1) => mover::<Accumulate<Wrapping<u8>, Wrapping<u8>>>(level, operands),
+        (.., 2) => mover::<Accumulate<Wrapping<u16>, Wrapping<u16>>>(level, operands),
+        (.., 4) => mover::<Accumulate<Wrapping<u32>, Wrapping<u32>>>(level, operands),
+        _ => mover::<Accumulate<Wrapping<u64>, Wrapping<u64>>>(level, operands),
+    };
+    let mut kernel = Indexed::new(run, operands, axis, walk, axes, cuts);
+    let steps = [kernel.step, beside.steps[INDEXED]];
+    kernel.widened =
+        half.then(|| [Port::reader, Port::writer].map(|port| port(level, x, DType::F32, steps)));
+    slot.put(kernel);
+}
+
+/// Works through a tile, or returns the first index that is out of range.
+type Mover = unsafe fn(&Tile) -> Option<i64>;
+
+fn mover<M: Move>(level: Level, operands: [&Operand<'_>; 3]) -> Mover {
+    if operands[INDICES].dtype == DType::I32 {
+        tile::<M, i32>(level)
+    } else {
+        tile::<M, i64>(level)
+    }
+}
+
+struct Indexed {
+    run: Mover,
+    starts: [Ptr; 3],
+    sizes: [isize; 3],
+    walk: Walk<3>,
+    /// The two axes of a tile, down and across, and how each is cut.
+    axes: [Axis<3>; 2],
+    cuts: [Cut; 2],
+    /// The indexed axis.
+    axis: usize,
+    extent: usize,
+    step: isize,
+    /// Reads and writes half-precision sums as float32, so that they round once.
+    widened: Option<[Port; 2]>,
+}
+
+impl Indexed {
+    fn new(
+        run: Mover,
+        operands: [&Operand<'_>; 3],
+        axis: usize,
+        walk: Walk<3>,
+        axes: [Axis<3>; 2],
+        cuts: [Cut; 2],
+    ) -> Self {
+        let x = operands[INDEXED];
+        let (extent, step) = (x.shape()[axis], x.step(axis, x.view.rank()));
+        let starts = operands.map(|operand| operand.start);
+        let sizes = operands.map(|operand| operand.dtype.size() as isize);
+        Self { run, starts, sizes, walk, axes, cuts, axis, extent, step, widened: None }
+    }
+}
+
+impl Kernel for Indexed {
+    fn needs(&self) -> Needs {
+        let scratch =
+            self.widened.map_or(0, |[port, _]| port.room(self.extent * self.cuts[1].size));
+        Needs { scratch, ..Needs::default() }
+    }
+
+    fn phase(&self, _: usize) -> Phase {
+        let [down, across] = self.axes;
+        let whole_rows = across.steps[INDICES] == 0;
+        let each = if whole_rows { 3.0 * NANOS_PER_BYTE * self.sizes[PLAIN] as f32 } else { 1.0 };
+        let cost = (self.walk.len() * down.extent) as f32 * (5.0 + each * across.extent as f32);
+        Phase { parts: self.walk.len() * self.cuts[0].count * self.cuts[1].count, cost }
+    }
+
+    unsafe fn run(&self, _: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+        let (axis, extent) = (self.axis, self.extent);
+        let widened = self
+            .widened
+            .map(|ports| (ports, ports[0].stage(&mut scratch, extent * self.cuts[1].size)));
+        for part in parts {
+            let (band, column, columns) = self.cuts[1].locate(part);
+            let (outer, row, rows) = self.cuts[0].locate(band);
+            let [down, across] = self.axes;
+            let offsets = across.advance(down.advance(self.walk.offsets(outer), row), column);
+            let starts = std::array::from_fn(|n| self.starts[n].at(offsets[n] * self.sizes[n]));
+            let (down, across) =
+                (Axis { extent: rows, ..down }, Axis { extent: columns, ..across });
+            let mut tile = Tile { starts, down, across, extent, step: self.step };
+            // SAFETY: the tile lies within the operands, and only this part writes what it reaches.
+            let stray = unsafe {
+                if let Some(([reader, _], staging)) = widened {
+                    let sums = reader.load(staging, offsets[INDEXED], extent, columns);
+                    (tile.starts[INDEXED], tile.step) = (sums.start, sums.pitch);
+                    tile.across.steps[INDEXED] = 1;
+                }
+                let stray = (self.run)(&tile);
+                if let Some(([_, writer], staging)) = widened {
+                    writer.store(staging, offsets[INDEXED], extent, columns);
+                }
+                stray
+            };
+            if let Some(index) = stray {
+                return Err(error!(
+                    IndexOutOfRange,
+                    "index {index} is out of range for axis {axis}, which has {extent}"
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Tile {
+    starts: [*mut u8; 3],
+    down: Axis<3>,
+    across: Axis<3>,
+    extent: usize,
+    step: isize,
+}
+
+impl Tile {
+    /// The offset that an index stands for, if it is in range.
+    #[inline(always)]
+    fn place(&self, index: i64) -> Option<isize> {
+        let place = index.wrapping_add(index >> 63 & self.extent as i64) as u64;
+        (place < self.extent as u64).then(|| place as isize * self.step)
+    }
+}
+
+/// What happens between an element of the plain operand and the one that its index picks.
+trait Move: 'static {
+    type Plain;
+    type Indexed;
+
+    unsafe fn apply(plain: *mut Self::Plain, indexed: *mut Self::Indexed);
+}
+
+struct Get<T>(PhantomData<T>);
+struct Put<T>(PhantomData<T>);
+struct Accumulate<T, Sum>(PhantomData<(T, Sum)>);
+
+impl<T: Copy + 'static> Move for Get<T> {
+    type Plain = T;
+    type Indexed = T;
+
+    #[inline(always)]
+    unsafe fn apply(plain: *mut T, indexed: *mut T) {
+        // SAFETY: the caller passes two elements.
+        unsafe { *plain = *indexed };
+    }
+}
+
+impl<T: Copy + 'static> Move for Put<T> {
+    type Plain = T;
+    type Indexed = T;
+
+    #[inline(always)]
+    unsafe fn apply(plain: *mut T, indexed: *mut T) {
+        // SAFETY: the caller passes two elements.
+        unsafe { *indexed = *plain };
+    }
+}
+
+impl<T: Copy + Into<Sum> + 'static, Sum: Copy + Add<Output = Sum> + 'static> Move
+    for Accumulate<T, Sum>
+{
+    type Plain = T;
+    type Indexed = Sum;
+
+    #[inline(always)]
+    unsafe fn apply(plain: *mut T, indexed: *mut Sum) {
+        // SAFETY: the caller passes two elements.
+        unsafe { *indexed = *indexed + (*plain).into() };
+    }
+}
+
+multiversion! { narrow
+    unsafe fn tile<S, M: Move, I: Index>(tile: &Tile) -> Option<i64> {
+        let Tile { starts, down, across, .. } = *tile;
+        let (tile, columns) = (Tile { ..*tile }, across.extent as isize);
+        for row in 0..down.extent {
+            let offsets = down.advance([0; 3], row);
+            let plain = starts[PLAIN].cast::<M::Plain>().wrapping_offset(offsets[PLAIN]);
+            let indexed = starts[INDEXED].cast::<M::Indexed>().wrapping_offset(offsets[INDEXED]);
+            let indices = starts[INDICES].cast::<I>().wrapping_offset(offsets[INDICES]);
+            // SAFETY: the tile lies within the operands, and each index is checked before its use.
+            unsafe {
+                if across.steps == [1, 1, 0] && columns > 0 {
+                    let index = (*indices).into();
+                    let Some(place) = tile.place(index) else { return Some(index) };
+                    for column in 0..columns {
+                        M::apply(plain.offset(column), indexed.offset(place + column));
+                    }
+                    continue;
+                }
+                for column in 0..columns {
+                    let index = (*indices.offset(column * across.steps[INDICES])).into();
+                    let Some(place) = tile.place(index) else { return Some(index) };
+                    let indexed = indexed.offset(place + column * across.steps[INDEXED]);
+                    M::apply(plain.offset(column * across.steps[PLAIN]), indexed);
+                }
+            }
+        }
+        None
+    }
+}
+
+trait Index: Copy + Into<i64> {}
+impl Index for i32 {}
+impl Index for i64 {}

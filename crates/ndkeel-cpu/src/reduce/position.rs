@@ -1,0 +1,104 @@
+//! The pass of `argmax` and `argmin`.
+#![allow(unsafe_code)]
+
+use super::terms::{Block, Extreme, Join, Lie, Ordered, Pass, merge};
+use crate::isa::{Level, multiversion};
+use crate::lanes::LANES;
+use crate::row::fold;
+
+/// The accumulator. It is two words for any `T`, of which the first is the result.
+#[derive(Clone, Copy)]
+#[repr(C, align(8))]
+struct Best<T> {
+    position: u64,
+    value: T,
+}
+
+pub(super) fn pass<T: Ordered, const LEAST: bool>(level: Level, lie: Lie) -> Pass {
+    let fold = if lie == Lie::Rows { rows::<T, LEAST>(level) } else { columns::<T, LEAST>(level) };
+    Pass { fold, merge: merge::<Best<T>, First<LEAST>>(level), size: size_of::<Best<T>>() }
+}
+
+/// Keeps the earlier of two, unless the later one is better.
+struct First<const LEAST: bool>;
+
+#[inline(always)]
+fn displaces<T: Ordered, const LEAST: bool>(later: T, earlier: T) -> bool {
+    Extreme::<LEAST>::beats(later, earlier) | (later.is_unordered() & !earlier.is_unordered())
+}
+
+impl<T: Ordered, const LEAST: bool> Join<Best<T>> for First<LEAST> {
+    const IDENTITY: Best<T> = Best { position: 0, value: Extreme::<LEAST>::IDENTITY };
+
+    #[inline(always)]
+    fn join(a: Best<T>, b: Best<T>) -> Best<T> {
+        std::hint::select_unpredictable(displaces::<T, LEAST>(b.value, a.value), b, a)
+    }
+}
+
+multiversion! { narrow
+    /// Finds the extreme, then where it first is. Both passes are vector loops over cached data.
+    unsafe fn rows<S, T: Ordered; LEAST: bool>(out: *mut u8, block: &Block) {
+        for result in 0..block.results {
+            // SAFETY: each row has `len` terms, and `out` has room for each result.
+            let (row, best) = unsafe {
+                let row = std::slice::from_raw_parts(block.inputs[0].row::<T>(result), block.len);
+                (row, out.cast::<Best<T>>().add(result))
+            };
+            // SAFETY: `fold` stays below the length.
+            let term = |at: usize| unsafe { *row.get_unchecked(at) };
+            let value = fold(row.len(), Extreme::<LEAST>::IDENTITY, term, Extreme::<LEAST>::join);
+            let found = match value.is_unordered() {
+                true => row.iter().take_while(|term| !term.is_unordered()).count(),
+                false => find(row, value),
+            };
+            // SAFETY: as above.
+            unsafe { *best = Best { position: (block.position + found) as u64, value } };
+        }
+    }
+}
+
+/// The first place of a value that the row is known to hold.
+#[inline(always)]
+fn find<T: Ordered>(row: &[T], value: T) -> usize {
+    const STRIDE: usize = 2 * LANES;
+    let mut start = 0;
+    for chunk in row.as_chunks::<STRIDE>().0 {
+        if chunk.iter().fold(false, |found, &term| found | (term == value)) {
+            break;
+        }
+        start += STRIDE;
+    }
+    // Searching to the end of the chunk costs less than a mispredicted exit.
+    let near = row[start..].iter().take(STRIDE).zip(0u32..);
+    start
+        + near.fold(u32::MAX, |first, (&term, at)| {
+            first.min(if term == value { at } else { u32::MAX })
+        }) as usize
+}
+
+multiversion! { narrow
+    unsafe fn columns<S, T: Ordered; LEAST: bool>(out: *mut u8, block: &Block) {
+        // The last strip may overlap the one before it.
+        for start in (0..block.results).step_by(LANES).map(|at| at.min(block.results - LANES)) {
+            let (mut values, mut rows) = ([<Extreme<LEAST> as Join<T>>::IDENTITY; LANES], [0u32; LANES]);
+            // SAFETY: each of `len` rows has a term of each result, and `out` has room for each.
+            unsafe {
+                for row in 0..block.len {
+                    let terms = *block.inputs[0].row::<T>(row).add(start).cast::<[T; LANES]>();
+                    for lane in 0..LANES {
+                        let better = displaces::<T, LEAST>(terms[lane], values[lane]);
+                        values[lane] = if better { terms[lane] } else { values[lane] };
+                        rows[lane] = if better { row as u32 } else { rows[lane] };
+                    }
+                }
+                // Keeps the scattered stores below from spoiling the vector loop above.
+                let (values, rows) = std::hint::black_box((values, rows));
+                for lane in 0..LANES {
+                    let position = block.position as u64 + u64::from(rows[lane]);
+                    *out.cast::<Best<T>>().add(start + lane) = Best { position, value: values[lane] };
+                }
+            }
+        }
+    }
+}

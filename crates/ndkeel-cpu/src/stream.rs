@@ -1,0 +1,53 @@
+//! Stores that bypass the cache.
+//!
+//! An ordinary store first reads the line that it is about to overwrite. For an output too large to
+//! stay in cache, that read is a third of all the traffic of a copy.
+#![allow(unsafe_code)]
+
+use crate::isa::Level;
+
+/// The bytes from which an output would be evicted before its next use on common processors.
+pub(crate) const UNCACHED: usize = 16 << 20;
+
+/// `write(to, from, bytes)`, for runs that do not overlap. [`fence`] must follow.
+pub(crate) type Streamer = unsafe fn(*mut u8, *const u8, usize);
+
+/// The level's streaming copy, if it has one. ARM processors notice such writes by themselves.
+pub(crate) fn streamer(level: Level) -> Option<Streamer> {
+    match level.isa() {
+        #[cfg(target_arch = "x86_64")]
+        crate::Isa::Avx2 | crate::Isa::Avx512 => Some(write),
+        _ => None,
+    }
+}
+
+/// Orders this thread's streaming stores before its later ordinary ones.
+#[inline]
+pub(crate) fn fence() {
+    // SAFETY: every x86-64 processor has SSE.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::x86_64::_mm_sfence();
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+unsafe fn write(to: *mut u8, from: *const u8, bytes: usize) {
+    use std::arch::x86_64::{_mm256_loadu_si256, _mm256_stream_si256};
+
+    use crate::scratch::LINE;
+    // Only whole lines are streamed: a partial one would be written to memory in pieces.
+    let start = (to.addr().wrapping_neg() % LINE).min(bytes);
+    let end = start + (bytes - start) / LINE * LINE;
+    // SAFETY: both runs have `bytes`, and the streamed stores are aligned.
+    unsafe {
+        for at in (start..end).step_by(LINE / 2) {
+            _mm256_stream_si256(to.add(at).cast(), _mm256_loadu_si256(from.add(at).cast()));
+        }
+        if end - start < bytes {
+            to.copy_from_nonoverlapping(from, start);
+            to.add(end).copy_from_nonoverlapping(from.add(end), bytes - end);
+        }
+    }
+}
