@@ -10,7 +10,7 @@ use std::ops::Range;
 use ndkeel_core::Result;
 
 use super::matrix::{Matrix, Panels};
-use super::micro::{Ahead, Block, HALF_ROWS, Routines, TILE_ROWS};
+use super::micro::{Ahead, Block, Routines, TILE_ROWS};
 use super::tiling::pieces;
 use crate::scratch::{LINE, Scratch};
 
@@ -161,7 +161,7 @@ impl Multiplier {
         for block in 0..depth.div_ceil(DEPTH_BLOCK).max(1) {
             let terms = block * DEPTH_BLOCK..depth.min((block + 1) * DEPTH_BLOCK);
             let (right, multiply) = self.right_block(product, terms.clone());
-            let (mut first, mut ahead) = (0, self.ahead(product, terms.clone()));
+            let (mut first, mut ahead) = (0, self.ahead(product, right, terms.clone()));
             while first < rows {
                 // A few rows left over join the chunk before them in making full tiles.
                 let left_over = (ROW_CHUNK + 1..ROW_CHUNK + 4).contains(&(rows - first));
@@ -196,17 +196,18 @@ impl Multiplier {
         self.run(product, &mut |_| Ok(()))
     }
 
-    /// A packed weight comes from memory, so all the strips of one block share fetching the next.
+    /// A packed weight comes from memory, so the strips of one block share fetching the next.
     #[inline]
-    fn ahead(&self, product: &Product<'_>, terms: Range<usize>) -> Ahead {
-        let Right::Packed(panels) = product.right else { return Ahead::default() };
-        let (size, row) = (panels.first.dtype.size() as isize, panels.first.row);
-        let next = match terms.end < product.depth {
-            true => terms.len() as isize * row,
-            false => (self.routines.panels(product.columns) * panels.step) as isize - terms.start as isize * row,
+    fn ahead(&self, product: &Product<'_>, right: Panels, terms: Range<usize>) -> Ahead {
+        let (size, row) = (right.first.dtype.size() as isize, right.first.row);
+        let next = match product.right {
+            _ if right.first.start == self.right.first.start => return Ahead::default(),
+            Right::Packed(_) if terms.end < product.depth => terms.len() as isize * row,
+            Right::Packed(_) => (self.routines.panels(product.columns) * right.step) as isize - terms.start as isize * row,
+            _ => return Ahead::default(),
         };
-        let strips = product.rows.div_ceil(TILE_ROWS);
-        Ahead { offset: next * size, step: ((row * size) as usize).div_ceil(strips) as isize }
+        let strips = product.rows.div_ceil(TILE_ROWS) as isize;
+        Ahead { offset: next * size, step: (row * size + strips - 1) / strips }
     }
 
     fn suits_as_left(&self, left: Matrix, depth: usize, columns: usize) -> bool {
@@ -221,7 +222,7 @@ impl Multiplier {
         let reading = |panels: Panels| (panels, routines.reading(panels.first.dtype).multiply);
         match product.right {
             Right::Gathered(gather) => gather(terms, self.right),
-            Right::Packed(panels) if panels.first.dtype == routines.dtype || rows <= HALF_ROWS => {
+            Right::Packed(panels) if panels.first.dtype == routines.dtype || rows <= STREAMED_ROWS => {
                 return reading(panels.at(terms.start, 0));
             }
             Right::Packed(panels) => {
@@ -238,7 +239,7 @@ impl Multiplier {
                         return (routines.side_by_side(block), routines.row_times_columns);
                     }
                     true => rows <= UNPACKED_ROWS || is_compact(block, terms.len()),
-                    false => rows <= HALF_ROWS && whole,
+                    false => rows <= UNPACKED_ROWS && whole,
                 };
                 if in_place && block.column == 1 {
                     return reading(routines.side_by_side(block));

@@ -16,7 +16,7 @@ use half::{bf16, f16};
 use ndkeel_core::{DType, Element};
 
 pub(super) use self::gather::{Fold, Patches, STENCIL_CHANNELS, Stencil};
-pub(super) use self::tile::{Ahead, Block, HALF_ROWS, TILE_ROWS};
+pub(super) use self::tile::{Ahead, Block, TILE_ROWS};
 use self::winograd::Transforms;
 use super::matrix::{Matrix, Panels};
 use super::number::{Native, Number, Stored};
@@ -80,7 +80,7 @@ impl Routines {
             lanes: V::LANES,
             panel: V::PANEL,
             one: || std::ptr::from_ref(V::Lane::ONE).cast(),
-            native: Readers::of::<V, Native<V::Lane>>(tile::multiply::<V>),
+            native: Readers::of::<V, Native<V::Lane>>(),
             halves: None,
             row_times_columns: dot::row_times_columns::<V>,
             dots: dot::dots::<V>,
@@ -90,8 +90,8 @@ impl Routines {
 
     const fn with_halves<V: Vector<Lane = f32>>() -> Self {
         let halves = [
-            Readers::of::<V, f16>(tile::multiply_half::<V, f16>),
-            Readers::of::<V, bf16>(tile::multiply_half::<V, bf16>),
+            Readers::of::<V, f16>(),
+            Readers::of::<V, bf16>(),
         ];
         Self { halves: Some(halves), ..Self::of::<V>() }
     }
@@ -158,8 +158,8 @@ impl Routines {
 }
 
 impl Readers {
-    const fn of<V: Vector, S: Stored<V>>(multiply: unsafe fn(&Block)) -> Self {
-        let copy = copy::copy::<V, S>;
+    const fn of<V: Vector, S: Stored<V>>() -> Self {
+        let (multiply, copy) = (tile::multiply::<V, S>, copy::copy::<V, S>);
         if V::Lane::DTYPE.is_float() {
             Self { multiply, copy, patches: gather::patches::<V, S>, stencil: gather::stencil::<V, S> }
         } else {

@@ -7,14 +7,12 @@ use std::array::from_fn;
 use std::hint::black_box;
 
 use crate::dense::matrix::{Matrix, Panels};
-use crate::dense::number::{Native, Stored};
+use crate::dense::number::Stored;
 use crate::dense::vector::{Vector, first_lanes};
+use crate::scratch::LINE;
 
 /// The rows of a full tile.
 pub(in crate::dense) const TILE_ROWS: usize = 6;
-
-/// The most rows that read half-precision panels directly. More rows share one conversion.
-pub(in crate::dense) const HALF_ROWS: usize = 3;
 
 /// `sums = addend + left · right`, over few enough terms to sum in one go.
 #[derive(Clone, Copy)]
@@ -52,31 +50,21 @@ impl Block {
     }
 }
 
-/// Multiplies by panels in the type of the sums.
-pub(super) unsafe fn multiply<V: Vector>(block: &Block) {
+/// Computes a block. Panels of half precision must be padded to whole vectors.
+pub(super) unsafe fn multiply<V: Vector, S: Stored<V>>(block: &Block) {
     let mut block = *block;
     while block.rows > 0 {
         // Fewer than four rows have too few sums to hide a multiply-add's latency.
         let rows = if matches!(block.rows, 7..=9) { 4 } else { block.rows.min(TILE_ROWS) };
         match rows {
-            1 => strip::<V, Native<V::Lane>, 1, 8>(&block),
-            2 => strip::<V, Native<V::Lane>, 2, 4>(&block),
-            3 => strip::<V, Native<V::Lane>, 3, 4>(&block),
-            4 => strip::<V, Native<V::Lane>, 4, 0>(&block),
-            5 => strip::<V, Native<V::Lane>, 5, 0>(&block),
-            _ => strip::<V, Native<V::Lane>, 6, 0>(&block),
+            1 => strip::<V, S, 1, 8>(&block),
+            2 => strip::<V, S, 2, 4>(&block),
+            3 => strip::<V, S, 3, 4>(&block),
+            4 => strip::<V, S, 4, 0>(&block),
+            5 => strip::<V, S, 5, 0>(&block),
+            _ => strip::<V, S, 6, 0>(&block),
         }
         block.skip_rows::<V::Lane>(rows);
-    }
-}
-
-/// Multiplies at most [`HALF_ROWS`] rows by half-precision panels, which are padded to whole
-/// vectors.
-pub(super) unsafe fn multiply_half<V: Vector, S: Stored<V>>(block: &Block) {
-    match block.rows {
-        1 => strip::<V, S, 1, 8>(block),
-        2 => strip::<V, S, 2, 4>(block),
-        _ => strip::<V, S, HALF_ROWS, 4>(block),
     }
 }
 
@@ -131,13 +119,15 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
     rows: [*const V::Lane; ROWS],
     column: usize,
 ) {
-    let Block { left, right: panels, ahead, .. } = *block;
-    let last = (block.columns - column - (ACROSS - 1) * V::LANES).min(V::LANES);
+    // Seeing through these, the compiler would work out every address of every tile beforehand,
+    // which costs a small product more than its arithmetic.
+    let Block { left, right: panels, ahead, columns, depth, .. } = *black_box(block);
+    let last = (columns - column - (ACROSS - 1) * V::LANES).min(V::LANES);
     let mask = V::mask(first_lanes(last));
     let start = |vector: usize| vector * if EDGE == OVERLAPPED { last } else { V::LANES };
 
     let mut sums = [[V::zero(); ACROSS]; ROWS];
-    if EDGE == WHOLE && ROWS > HALF_ROWS {
+    if EDGE == WHOLE && ROWS == TILE_ROWS {
         for (row, factors) in rows.into_iter().enumerate() {
             V::prefetch(block.sums.element::<V::Lane>(row, 0).wrapping_add(column + V::PANEL - 1));
             // A sweep's tiles share the fetching of the next strip.
@@ -147,27 +137,36 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
     }
     let mut terms = panels.column::<S>(column, V::PANEL).cast_const();
     let (mut index, mut wanted) = (0, terms.cast::<u8>().wrapping_offset(ahead.offset));
-    for _ in 0..block.depth {
-        if EDGE == WHOLE && ROWS > HALF_ROWS {
-            V::prefetch(wanted);
-            wanted = wanted.wrapping_offset(ahead.step);
-        }
-        let mut right = [V::zero(); ACROSS];
-        for (vector, slot) in right.iter_mut().enumerate() {
-            let from = terms.add(vector / V::ACROSS * panels.step + start(vector % V::ACROSS));
-            let masked = S::NATIVE && EDGE == MASKED;
-            *slot = if masked { V::load_masked(from.cast(), mask) } else { S::load(from) };
-        }
-        for (factors, sums) in rows.into_iter().zip(&mut sums) {
-            let factor = V::splat(*factors.offset(index));
-            for (sum, term) in sums.iter_mut().zip(right) {
-                *sum = factor.mul_add(term, *sum);
+    repeat(
+        depth,
+        if EDGE == WHOLE && ROWS == TILE_ROWS { UNROLLED } else { 1 },
+        #[inline(always)]
+        || {
+            let place = |vector| vector / V::ACROSS * panels.step + start(vector % V::ACROSS);
+            // A wide tile reads several panels at once, and the hardware follows those better.
+            if EDGE == WHOLE && ROWS > 3 {
+                for vector in (0..ACROSS).step_by((LINE / (V::LANES * size_of::<S>())).min(V::ACROSS)) {
+                    V::prefetch(wanted.wrapping_add(place(vector) * size_of::<S>()));
+                }
+                wanted = wanted.wrapping_offset(ahead.step);
             }
-        }
-        index = index.wrapping_add(left.column);
-        terms = terms.wrapping_offset(panels.first.row);
-    }
+            let mut right = [V::zero(); ACROSS];
+            for (vector, slot) in right.iter_mut().enumerate() {
+                let (from, masked) = (terms.add(place(vector)), S::NATIVE && EDGE == MASKED);
+                *slot = if masked { V::load_masked(from.cast(), mask) } else { S::load(from) };
+            }
+            for (factors, sums) in rows.into_iter().zip(&mut sums) {
+                let factor = V::splat(*factors.offset(index));
+                for (sum, term) in sums.iter_mut().zip(right) {
+                    *sum = factor.mul_add(term, *sum);
+                }
+            }
+            index = index.wrapping_add(left.column);
+            terms = terms.wrapping_offset(panels.first.row);
+        },
+    );
 
+    let block = black_box(block);
     if let Some(addend) = block.addend {
         for (row, sums) in sums.iter_mut().enumerate() {
             for (vector, sum) in sums.iter_mut().enumerate() {
@@ -182,5 +181,20 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
             let to = output.element::<V::Lane>(row, 0).add(column + start(vector));
             if EDGE == MASKED { sum.store_first(to, last) } else { sum.store(to) }
         }
+    }
+}
+
+/// The terms for each turn of the full tile's loop, whose own instructions are then few.
+const UNROLLED: usize = 2;
+
+#[inline(always)]
+fn repeat(times: usize, together: usize, mut step: impl FnMut()) {
+    for _ in 0..times / together {
+        for _ in 0..together {
+            step();
+        }
+    }
+    for _ in 0..times % together {
+        step();
     }
 }
