@@ -2,6 +2,8 @@
 //! each op, dtype and level.
 #![allow(unsafe_code)]
 
+#[cfg(test)]
+mod accuracy;
 mod convert;
 mod float;
 mod formulas;

@@ -2,7 +2,7 @@
 
 use super::bias;
 use super::coefficients::{ERF, ERFC, NORMAL};
-use super::exp::{moderate_expm1, near_one, reduce, scale};
+use super::exp::{exp_below_zero, moderate_expm1, near_one, reduce, scale};
 use crate::isa::Simd;
 use crate::real::Real;
 
@@ -18,7 +18,10 @@ pub(crate) fn erf<S: Simd, T: Real>(x: T) -> T {
 
 #[inline(always)]
 pub(crate) fn erfc<S: Simd, T: Real>(x: T) -> T {
-    let tail = tail::<S, T>(x.abs());
+    // Near zero the form that erf has rounds fewer times.
+    let a = x.abs().at_most(T::of(0.75));
+    let near = exp_below_zero::<S, T>(ERF.at::<S, T>(a).mad::<S>(-a, -a));
+    let tail = if a < T::of(0.75) { near } else { tail::<S, T>(x.abs()) };
     if x < T::ZERO { T::of(2.0) - tail } else { tail }
 }
 
