@@ -131,7 +131,13 @@ impl CpuBackend {
     #[inline(never)]
     fn lower_and_run(&self, call: &Invocation<'_>) -> Result<()> {
         let Machine { level, constants, crew, .. } = &*self.0;
-        let lowering = Lowering { level: *level, constants, key: call.key(), epilogue: None };
+        let lowering = Lowering {
+            level: *level,
+            constants,
+            key: call.key(),
+            epilogue: None,
+            resizable: false,
+        };
         self.0.with_desk(|Desk { memory, slot, timetable }| {
             lowering.lower(call.job(), slot)?;
             timetable.clear();

@@ -25,6 +25,7 @@
 
 mod backend;
 mod crew;
+mod dense;
 mod elementwise;
 mod generate;
 mod isa;

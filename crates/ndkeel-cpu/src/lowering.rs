@@ -14,7 +14,7 @@ use crate::kernel::Slot;
 use crate::lines::{norm, scan, softmax, sort};
 use crate::moves::{band, copies, indexed};
 use crate::walk::Operand;
-use crate::{elementwise, reduce};
+use crate::{dense, elementwise, reduce};
 
 /// What lowering a job depends on, besides the job.
 #[derive(Clone, Copy)]
@@ -25,6 +25,8 @@ pub(crate) struct Lowering<'a> {
     pub(crate) key: Key,
     /// What a matmul, linear or conv2d must apply to every element of its output.
     pub(crate) epilogue: Option<Epilogue>,
+    /// Whether the job's offsets and extents are likely to change between launches.
+    pub(crate) resizable: bool,
 }
 
 impl Lowering<'_> {
@@ -45,7 +47,7 @@ impl Lowering<'_> {
             | Action::Attention { .. }
             | Action::Conv2d { .. }
             | Action::MaxPool2d(_)
-            | Action::AvgPool2d(_) => return Err(error!(Unsupported, "DENSE")),
+            | Action::AvgPool2d(_) => dense::lower(self, job, slot)?,
             _ => {
                 let mut inputs = SmallVec::<[_; 5]>::new();
                 for &input in job.inputs() {

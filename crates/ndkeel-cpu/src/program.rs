@@ -93,7 +93,8 @@ impl CpuProgram {
             key
         };
         let outcome =
-            Lowering { level, constants, key, epilogue }.lower(&job, &mut self.jobs[n].slot);
+            Lowering { level, constants, key, epilogue, resizable: stage.is_resizable(n) }
+                .lower(&job, &mut self.jobs[n].slot);
         outcome.map(|()| job.action()).map_err(|error| job.blame(error))
     }
 

@@ -13,7 +13,6 @@ use ndkeel_core::Result;
 use super::batch::Batch;
 use super::matrix::Matrix;
 use super::micro::Routines;
-use super::operand::Operand;
 use super::product::{DEPTH_BLOCK, Multiplier, Product, Right};
 use super::softmax::{GROUP, Softmax};
 use super::tiling::pieces;
@@ -21,6 +20,7 @@ use crate::isa::Level;
 use crate::kernel::{Kernel, Needs, Phase};
 use crate::real::Real;
 use crate::scratch::Scratch;
+use crate::walk::Operand;
 
 /// The fewest queries that share vectors.
 const FEW_QUERIES: usize = 4;
@@ -75,9 +75,12 @@ impl<T: Real> Attention<T> {
         scale: f64,
     ) -> Self {
         let mut batch = Batch::default();
-        for back in (3..=output.shape.len()).rev() {
+        for back in (3..=output.view.rank()).rev() {
             let operands = [Some(query), Some(key), Some(value), Some(output), mask];
-            batch.push(output.extent(back), operands.map(|side| side.map_or(0, |side| side.stride(back))));
+            batch.push(
+                output.extent(back),
+                operands.map(|side| side.map_or(0, |side| side.stride(back))),
+            );
         }
         let [queries, keys] = [query.extent(2), key.extent(2)];
         let widths = [key.extent(1), value.extent(1)];
@@ -106,7 +109,8 @@ impl<T: Real> Attention<T> {
         let [width, value_width] = self.widths;
         if self.block() > 1 {
             let pitch = self.block().min(self.queries.next_multiple_of(GROUP));
-            let [queries, scores, results, state] = [width, KEY_BLOCK, value_width, 4].map(|rows| [rows, pitch]);
+            let [queries, scores, results, state] =
+                [width, KEY_BLOCK, value_width, 4].map(|rows| [rows, pitch]);
             let largest = [KEY_BLOCK.max(value_width), pitch, KEY_BLOCK.max(width)];
             return (largest, [queries, scores, results, state, [0; 2]]);
         }
@@ -131,7 +135,8 @@ impl<T: Real> Attention<T> {
             let scores = row::<T>(scores, key, queries.len());
             if mask.row != 0 {
                 for (query, score) in scores.iter_mut().enumerate() {
-                    *score = [-T::INFINITY, *score][usize::from(*mask.element::<u8>(query, key) != 0)];
+                    *score =
+                        [-T::INFINITY, *score][usize::from(*mask.element::<u8>(query, key) != 0)];
                 }
             } else if *mask.element::<u8>(0, key) == 0 {
                 scores.fill(-T::INFINITY);
@@ -142,7 +147,8 @@ impl<T: Real> Attention<T> {
     /// Attends with a block of queries.
     unsafe fn attend(&self, bench: &Bench, head: &Head, queries: Range<usize>) -> Result<()> {
         let Bench { ref multiplier, scores, results, state, .. } = *bench;
-        let (Softmax { raise, exponentiate, scale }, [width, value_width]) = (self.softmax, self.widths);
+        let (Softmax { raise, exponentiate, scale }, [width, value_width]) =
+            (self.softmax, self.widths);
         let (columns, pitch) = (queries.len(), state.row as usize);
         // Whole vectors are cheaper than masked ones. The columns past the queries hold zeros.
         let padded = columns.next_multiple_of(self.routines.lanes.max(GROUP / 2));
@@ -154,7 +160,11 @@ impl<T: Real> Attention<T> {
         if columns < padded {
             row::<T>(bench.queries, 0, width * pitch).fill(T::ZERO);
         }
-        self.routines.read(head.query.at(queries.start, 0).transposed(), [width, columns], bench.queries);
+        self.routines.read(
+            head.query.at(queries.start, 0).transposed(),
+            [width, columns],
+            bench.queries,
+        );
         scale(bench.queries, [width, padded], factors.start);
 
         let visible = self.visible(queries.end - 1);
@@ -195,7 +205,11 @@ impl<T: Real> Attention<T> {
         }
         row::<T>(totals, 0, padded).iter_mut().for_each(|total| *total = share(*total));
         scale(results, [value_width, padded], totals.start);
-        self.routines.write(results.transposed(), [columns, value_width], head.output.at(queries.start, 0));
+        self.routines.write(
+            results.transposed(),
+            [columns, value_width],
+            head.output.at(queries.start, 0),
+        );
         Ok(())
     }
 
@@ -204,7 +218,9 @@ impl<T: Real> Attention<T> {
         let Bench { ref multiplier, scores, results, state, .. } = *bench;
         let (routines, [width, value_width]) = (self.routines, self.widths);
         routines.read(head.query.at(query, 0), [1, width], bench.queries);
-        row::<T>(bench.queries, 0, width).iter_mut().for_each(|term| *term = *term * T::of(self.scale));
+        row::<T>(bench.queries, 0, width)
+            .iter_mut()
+            .for_each(|term| *term = *term * T::of(self.scale));
         row::<T>(results, 0, value_width).fill(T::ZERO);
         let (mut maximum, mut total) = (lowest::<T>(), T::ZERO);
         for keys in pieces(0..self.visible(query), DEPTH_BLOCK) {
@@ -212,17 +228,24 @@ impl<T: Real> Attention<T> {
             for some in pieces(keys.clone(), together) {
                 let size = [some.len(), width];
                 let rows = routines.as_rows(head.key.at(some.start, 0), size, bench.keys);
-                (routines.dots)(&rows, size, bench.queries.start, scores.at(0, some.start - keys.start).start);
+                (routines.dots)(
+                    &rows,
+                    size,
+                    bench.queries.start,
+                    scores.at(0, some.start - keys.start).start,
+                );
             }
             self.hide(head, Matrix { row: 1, ..scores }, keys.clone(), query..query + 1);
 
             // Folded into a few columns, the scores are a softmax's like any other.
-            let (folded, size) = (Matrix { row: GROUP as isize, ..scores }, [keys.len().div_ceil(GROUP), GROUP]);
+            let (folded, size) =
+                (Matrix { row: GROUP as isize, ..scores }, [keys.len().div_ceil(GROUP), GROUP]);
             row::<T>(scores, 0, size[0] * GROUP)[keys.len()..].fill(-T::INFINITY);
             let ([maxima, totals], old) = ([0, 1].map(|index| state.at(index, 0)), maximum);
             row::<T>(maxima, 0, GROUP).fill(old);
             (self.softmax.raise)(folded, size, maxima.start);
-            maximum = row::<T>(maxima, 0, GROUP).iter().fold(old, |best, &lane| best.at_least(lane));
+            maximum =
+                row::<T>(maxima, 0, GROUP).iter().fold(old, |best, &lane| best.at_least(lane));
             row::<T>(maxima, 0, GROUP).fill(maximum);
             row::<T>(totals, 0, GROUP).fill(T::ZERO);
             (self.softmax.exponentiate)(folded, size, maxima.start, totals.start);
@@ -231,7 +254,8 @@ impl<T: Real> Attention<T> {
                 row::<T>(results, 0, value_width).iter_mut().for_each(|sum| *sum = *sum * factor);
                 total = total * factor;
             }
-            total = total + row::<T>(totals, 0, GROUP).iter().fold(T::ZERO, |sum, &lane| sum + lane);
+            total =
+                total + row::<T>(totals, 0, GROUP).iter().fold(T::ZERO, |sum, &lane| sum + lane);
 
             for columns in pieces(0..value_width, routines.column_block()) {
                 let sums = results.at(0, columns.start);
@@ -257,7 +281,8 @@ impl<T: Real> Kernel for Attention<T> {
     fn needs(&self) -> Needs {
         let (largest, buffers) = self.sizes();
         let rooms = buffers.map(|[rows, pitch]| self.routines.room(rows.saturating_mul(pitch)));
-        let scratch = rooms.into_iter().fold(Multiplier::room(self.routines, largest), usize::saturating_add);
+        let scratch =
+            rooms.into_iter().fold(Multiplier::room(self.routines, largest), usize::saturating_add);
         Needs { scratch, ..Needs::default() }
     }
 
@@ -265,14 +290,19 @@ impl<T: Real> Kernel for Attention<T> {
         /// An exponential costs about as much as this many terms.
         const EXPONENTIAL: usize = 16;
         let depth = self.widths[0] + self.widths[1] + EXPONENTIAL;
-        let each = 100.0 + self.routines.cost([self.queries, self.visible(self.queries / 2), depth]);
-        Phase { parts: self.batch.len() * self.queries.div_ceil(self.block()), cost: self.batch.len() as f32 * each }
+        let each =
+            100.0 + self.routines.cost([self.queries, self.visible(self.queries / 2), depth]);
+        Phase {
+            parts: self.batch.len() * self.queries.div_ceil(self.block()),
+            cost: self.batch.len() as f32 * each,
+        }
     }
 
     unsafe fn run(&self, _: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
         let (largest, buffers) = self.sizes();
         let multiplier = Multiplier::new(self.routines, largest, &mut scratch);
-        let [queries, scores, results, state, keys] = buffers.map(|size| self.routines.take(&mut scratch, size));
+        let [queries, scores, results, state, keys] =
+            buffers.map(|size| self.routines.take(&mut scratch, size));
         let bench = Bench { multiplier, queries, scores, results, state, keys };
         let (block, first) = (self.block(), self.first);
         let blocks = self.queries.div_ceil(block);

@@ -21,7 +21,10 @@ impl<const N: usize> Batch<N> {
     }
 
     /// Removes the innermost axis if `wanted` says so of its strides.
-    pub(super) fn pop_if(&mut self, wanted: impl Fn([isize; N]) -> bool) -> Option<(usize, [isize; N])> {
+    pub(super) fn pop_if(
+        &mut self,
+        wanted: impl Fn([isize; N]) -> bool,
+    ) -> Option<(usize, [isize; N])> {
         self.0.last().is_some_and(|axis| wanted(axis.1)).then(|| self.0.pop())?
     }
 
@@ -45,7 +48,8 @@ impl<const N: usize> Batch<N> {
         let mut offsets = [0; N];
         for &(extent, strides) in self.0.iter().rev() {
             let along;
-            (index, along) = if index < extent { (0, index) } else { (index / extent, index % extent) };
+            (index, along) =
+                if index < extent { (0, index) } else { (index / extent, index % extent) };
             for (offset, stride) in offsets.iter_mut().zip(strides) {
                 *offset += along as isize * stride;
             }

@@ -6,17 +6,18 @@ use ndkeel_core::Result;
 
 use super::filters::Filters;
 use super::frozen::Frozen;
-use super::winograd::Winograd;
 use super::matrix::Matrix;
 use super::micro::{Patches, Routines};
-use super::operand::{Operand, Output, Tile};
+use super::output::{Output, Tile};
 use super::product::{Multiplier, Product, Right};
 use super::stencil::{Kind, Stencil};
 use super::tiling::{ROW_PREFERENCE, Tiling};
 use super::windows::Windows;
+use super::winograd::Winograd;
 use crate::kernel::{Kernel, Needs, Phase, Slot};
 use crate::lowering::Epilogue;
 use crate::scratch::Scratch;
+use crate::walk::Operand;
 
 /// What a convolution and a pool have in common.
 pub(super) struct Images {
@@ -44,7 +45,15 @@ impl Images {
         let input_steps = [input.stride(2), input.stride(1)];
         Self {
             routines,
-            windows: Windows { input: size(input), input_steps, output: size(output), kernel, stride, padding, dilation },
+            windows: Windows {
+                input: size(input),
+                input_steps,
+                output: size(output),
+                kernel,
+                stride,
+                padding,
+                dilation,
+            },
             count: output.extent(4),
             channels: [input.extent(3), output.extent(3)],
             steps: [input.stride(4), output.stride(4)],
@@ -69,7 +78,14 @@ impl Images {
 const DEPTHWISE_FILTERS: usize = 4;
 
 /// Chooses the kernel for a convolution, by its shape alone.
-pub(super) fn lower(images: Images, weight: Operand<'_>, bias: Option<Operand<'_>>, frozen: Option<Frozen<'_>>, groups: usize, slot: &mut Slot) -> Result<()> {
+pub(super) fn lower(
+    images: Images,
+    weight: Operand<'_>,
+    bias: Option<Operand<'_>>,
+    frozen: Option<Frozen<'_>>,
+    groups: usize,
+    slot: &mut Slot,
+) -> Result<()> {
     let [inputs, outputs] = images.channels.map(|count| count / groups);
     let filters = Filters::new(weight, bias);
     if inputs == 1 && outputs <= DEPTHWISE_FILTERS {
@@ -105,32 +121,46 @@ impl Conv {
 impl Kernel for Conv {
     fn needs(&self) -> Needs {
         let Images { routines, ref output, .. } = self.images;
-        let scratch = Multiplier::room(routines, self.largest()) + output.room(routines, self.tiling.largest());
+        let scratch = Multiplier::room(routines, self.largest())
+            + output.room(routines, self.tiling.largest());
         Needs { scratch, ..self.filters.needs(routines) }
     }
 
     fn phase(&self, phase: usize) -> Phase {
         self.filters.copying(phase).unwrap_or_else(|| {
             let Images { routines, windows, count, channels, .. } = self.images;
-            let each = routines.cost([channels[1] / self.groups, windows.pixels(), self.filters.len()]);
-            Phase { parts: count * self.groups * self.tiling.parts(), cost: (count * self.groups) as f32 * each }
+            let each =
+                routines.cost([channels[1] / self.groups, windows.pixels(), self.filters.len()]);
+            Phase {
+                parts: count * self.groups * self.tiling.parts(),
+                cost: (count * self.groups) as f32 * each,
+            }
         })
     }
 
-    unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+    unsafe fn run(
+        &self,
+        phase: usize,
+        parts: Range<usize>,
+        mut scratch: Scratch<'_>,
+    ) -> Result<()> {
         let Images { routines, ref windows, ref output, channels, .. } = self.images;
-        let Some((weights, bias)) = self.filters.copy_or_get(routines, phase, parts.clone(), &scratch) else {
+        let Some((weights, bias)) =
+            self.filters.copy_or_get(routines, phase, parts.clone(), &scratch)
+        else {
             return Ok(());
         };
         let multiplier = Multiplier::new(routines, self.largest(), &mut scratch);
         let stage = output.stage(routines, self.tiling.largest(), &mut scratch);
         let [inputs, outputs] = channels.map(|count| count / self.groups);
         // With one tap that sees every pixel, the patches are the image itself.
-        let pointwise = [windows.kernel, windows.stride, windows.padding] == [[1; 2], [1; 2], [0; 2]]
+        let pointwise = [windows.kernel, windows.stride, windows.padding]
+            == [[1; 2], [1; 2], [0; 2]]
             && self.images.planes.column != 0;
         self.tiling.visit(parts, |matrix, rows, pixels| {
             let (image, group) = (matrix / self.groups, matrix % self.groups);
-            let (planes, top) = (self.images.planes(image, group * inputs), group * outputs + rows.start);
+            let (planes, top) =
+                (self.images.planes(image, group * inputs), group * outputs + rows.start);
             let tile = self.images.tile(image, top..top + rows.len(), pixels.clone());
             let gather = |rows, to| {
                 let patches = Patches { windows, planes, rows, pixels: pixels.clone(), to };
@@ -141,11 +171,17 @@ impl Kernel for Conv {
                 columns: pixels.len(),
                 depth: self.filters.len(),
                 left: weights.at(top, 0),
-                right: if pointwise { Right::Matrix(planes.at(0, pixels.start)) } else { Right::Gathered(&gather) },
+                right: if pointwise {
+                    Right::Matrix(planes.at(0, pixels.start))
+                } else {
+                    Right::Gathered(&gather)
+                },
                 sums: output.sums(&tile, stage),
                 addend: bias.map(|bias| bias.at(top, 0)),
             };
-            multiplier.run(&product, &mut |rows| output.finish(routines, (&tile, stage), rows, &mut scratch))
+            multiplier.run(&product, &mut |rows| {
+                output.finish(routines, (&tile, stage), rows, &mut scratch)
+            })
         })
     }
 }

@@ -6,9 +6,9 @@ use std::ops::Range;
 
 use super::matrix::Matrix;
 use super::micro::Routines;
-use super::operand::Operand;
 use crate::kernel::{Needs, Phase};
 use crate::scratch::Scratch;
+use crate::walk::Operand;
 
 #[derive(Clone, Copy)]
 pub(super) struct Filters {
@@ -95,8 +95,11 @@ impl Filters {
         let [_, channels, height, width] = self.shape;
         for filter in parts {
             for channel in 0..channels {
-                let from = self.taps.shifted(filter as isize * self.steps[0] + channel as isize * self.steps[1]);
-                let to = Matrix { row: width as isize, ..copy.at(filter, channel * height * width) };
+                let from = self
+                    .taps
+                    .shifted(filter as isize * self.steps[0] + channel as isize * self.steps[1]);
+                let to =
+                    Matrix { row: width as isize, ..copy.at(filter, channel * height * width) };
                 routines.read(from, [height, width], to);
             }
         }

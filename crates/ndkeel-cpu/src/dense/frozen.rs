@@ -33,12 +33,17 @@ impl Frozen<'_> {
         bytes: usize,
         fill: impl FnOnce(*mut u8) -> Result<()>,
     ) -> Result<Form> {
-        let address = |block: &Block| block.host_ptr().ok_or_else(|| error!(Freed, "{block} has no memory"));
+        let address =
+            |block: &Block| block.host_ptr().ok_or_else(|| error!(Freed, "{block} has no memory"));
         let mut words = [(weight.addr() - address(self.source)?.as_ptr().addr()) as u64; 16];
         words[1..=N].copy_from_slice(&key.map(|word| word as u64));
-        let block = self.cache.derived(self.source, &words[..=N], u64::from_le_bytes(*tag), bytes, |block| {
-            fill(block.view_mut::<u8>()?.as_mut_ptr())
-        })?;
+        let block = self.cache.derived(
+            self.source,
+            &words[..=N],
+            u64::from_le_bytes(*tag),
+            bytes,
+            |block| fill(block.view_mut::<u8>()?.as_mut_ptr()),
+        )?;
         Ok(Form { start: Ptr(address(&block)?.as_ptr()), _block: block })
     }
 }
@@ -54,16 +59,30 @@ impl Packed {
     /// # Safety
     ///
     /// `weight` lies in the frozen block, over `rows` by `columns`.
-    pub(super) unsafe fn new(routines: &Routines, frozen: Frozen<'_>, weight: Matrix, [rows, columns]: [usize; 2]) -> Result<Self> {
+    pub(super) unsafe fn new(
+        routines: &Routines,
+        frozen: Frozen<'_>,
+        weight: Matrix,
+        [rows, columns]: [usize; 2],
+    ) -> Result<Self> {
         let (dtype, width) = (weight.dtype, routines.panel);
-        let key = [rows, columns, weight.row as usize, weight.column as usize, width, dtype.code().into()];
+        let key = [
+            rows,
+            columns,
+            weight.row as usize,
+            weight.column as usize,
+            width,
+            dtype.code().into(),
+        ];
         let bytes = (routines.panels(columns) * width).saturating_mul(rows * dtype.size());
-        let panels = |start| Panels { first: Matrix::rows(start, dtype, width), step: rows * width };
+        let panels =
+            |start| Panels { first: Matrix::rows(start, dtype, width), step: rows * width };
         let form = frozen.form(b"cpupanel", (weight.start, key), bytes, |start| {
             // Block by block, so that a weight with contiguous rows is read from cache.
             for rows in pieces(0..rows, DEPTH_BLOCK) {
                 for (panel, columns) in pieces(0..columns, width).enumerate() {
-                    let (from, to) = (weight.at(rows.start, columns.start), panels(start).at(rows.start, panel));
+                    let (from, to) =
+                        (weight.at(rows.start, columns.start), panels(start).at(rows.start, panel));
                     match dtype == routines.dtype {
                         true => routines.pack(from, [rows.len(), columns.len()], to),
                         false => scatter::<u16>(from, [rows.len(), columns.len()], to.first),

@@ -12,12 +12,13 @@ use super::batch::Batch;
 use super::frozen::{Frozen, Packed};
 use super::matrix::Matrix;
 use super::micro::{Ahead, Block, Routines};
-use super::operand::{Operand, Output, Tile};
+use super::output::{Output, Tile};
 use super::product::{DEPTH_BLOCK, Multiplier, Product, Right, is_compact};
 use super::tiling::{ROW_PREFERENCE, Tiling, pieces};
 use crate::kernel::{Kernel, Needs, Phase, Slot};
 use crate::lowering::Epilogue;
 use crate::scratch::Scratch;
+use crate::walk::Operand;
 
 /// The terms of a span: more than a network layer has, and few enough blocks to round well.
 const SPAN: usize = 64 * DEPTH_BLOCK;
@@ -50,13 +51,13 @@ pub(super) struct Matmul {
 }
 
 /// Products that are one block each, and need no scratch.
-struct Small {
+struct SmallMatmul {
     routines: &'static Routines,
     block: Block,
     batch: Batch<3>,
 }
 
-impl Kernel for Small {
+impl Kernel for SmallMatmul {
     fn phase(&self, _: usize) -> Phase {
         let (Block { rows, columns, depth, .. }, parts) = (self.block, self.batch.len());
         Phase { parts, cost: parts as f32 * self.routines.cost([rows, columns, depth]) }
@@ -85,16 +86,17 @@ struct Bench {
 impl Matmul {
     /// `left @ right`, as NumPy has it.
     #[inline]
-    pub(super) fn matmul(
+    pub(super) fn new(
         routines: &'static Routines,
         [left, right, output]: [Operand<'_>; 3],
         epilogue: Option<Epilogue>,
     ) -> Self {
-        let [has_rows, has_columns] = [left, right].map(|side| usize::from(side.shape.len() > 1));
+        let [has_rows, has_columns] = [left, right].map(|side| usize::from(side.view.rank() > 1));
         let own_axes = has_rows + has_columns;
         let mut batch = Batch::default();
-        for back in (1..=output.shape.len() - own_axes).rev() {
-            let strides = [left.stride(back + 2), right.stride(back + 2), output.stride(back + own_axes)];
+        for back in (1..=output.view.rank() - own_axes).rev() {
+            let strides =
+                [left.stride(back + 2), right.stride(back + 2), output.stride(back + own_axes)];
             batch.push(output.extent(back + own_axes), strides);
         }
         let columns = if has_columns == 1 { right.extent(1) } else { 1 };
@@ -103,7 +105,14 @@ impl Matmul {
             right.matrix(1 + has_columns, has_columns),
             output.matrix(has_rows * own_axes, has_columns),
         ];
-        Self::new(routines, batch, [left.extent(2), columns, left.extent(1)], matrices, None, epilogue)
+        Self::of(
+            routines,
+            batch,
+            [left.extent(2), columns, left.extent(1)],
+            matrices,
+            None,
+            epilogue,
+        )
     }
 
     /// `input @ weight.T + bias`.
@@ -114,16 +123,16 @@ impl Matmul {
         epilogue: Option<Epilogue>,
     ) -> Self {
         let mut batch = Batch::default();
-        for back in (3..=output.shape.len()).rev() {
+        for back in (3..=output.view.rank()).rev() {
             batch.push(output.extent(back), [input.stride(back), 0, output.stride(back)]);
         }
         let size = [input.extent(2), weight.extent(2), input.extent(1)];
         let matrices = [input.matrix(2, 1), weight.matrix(1, 2), output.matrix(2, 1)];
-        Self::new(routines, batch, size, matrices, bias.map(|bias| bias.matrix(0, 1)), epilogue)
+        Self::of(routines, batch, size, matrices, bias.map(|bias| bias.matrix(0, 1)), epilogue)
     }
 
     #[inline]
-    fn new(
+    fn of(
         routines: &'static Routines,
         mut batch: Batch<3>,
         [mut rows, mut columns, depth]: [usize; 3],
@@ -154,7 +163,19 @@ impl Matmul {
         }
         let tiling = Tiling::new([rows, columns], routines.column_block(), ROW_PREFERENCE);
         let output = Output { matrix: output, columns, lines: None, epilogue };
-        Self { routines, batch, rows, depth, left, right, packed: None, bias, output, tiling, is_dot }
+        Self {
+            routines,
+            batch,
+            rows,
+            depth,
+            left,
+            right,
+            packed: None,
+            bias,
+            output,
+            tiling,
+            is_dot,
+        }
     }
 
     /// Stores the kernel, in its cheapest form.
@@ -163,23 +184,26 @@ impl Matmul {
         let Self { routines, rows, depth, left, right, bias, .. } = self;
         let Output { matrix: sums, columns, .. } = self.output;
         let ready = |matrix: Matrix| matrix.has_rows_of(routines.dtype);
-        let in_place = left.dtype == routines.dtype && [right, sums].into_iter().chain(bias).all(ready);
-        let small = depth <= DEPTH_BLOCK && is_compact(right, depth) && rows.max(columns) <= SMALL_SIDE;
+        let in_place =
+            left.dtype == routines.dtype && [right, sums].into_iter().chain(bias).all(ready);
+        let small =
+            depth <= DEPTH_BLOCK && is_compact(right, depth) && rows.max(columns) <= SMALL_SIDE;
         let plain = !self.is_dot && self.packed.is_none() && self.output.epilogue.is_none();
         if !(in_place && small && plain) {
             return slot.put(self);
         }
         let (right, ahead) = (routines.side_by_side(right), Ahead::default());
         let block = Block { rows, columns, depth, left, right, sums, addend: bias, ahead };
-        slot.put(Small { routines, block, batch: self.batch });
+        slot.put(SmallMatmul { routines, block, batch: self.batch });
     }
 
     /// Uses the packed form of a frozen right operand, if that would pay.
     pub(super) fn pack_right(&mut self, frozen: Frozen<'_>, right: Operand<'_>) -> Result<()> {
         let (routines, size) = (self.routines, [self.depth, self.output.columns]);
-        let worthwhile = size[1] >= routines.panel && size[0].saturating_mul(size[1]) >= PACKED_ELEMENTS;
+        let worthwhile =
+            size[1] >= routines.panel && size[0].saturating_mul(size[1]) >= PACKED_ELEMENTS;
         let distinct = self.right.row != 0 && self.right.column != 0;
-        if worthwhile && distinct && self.right.start == right.start && self.batch.is_still(1) {
+        if worthwhile && distinct && self.right.start == right.start.0 && self.batch.is_still(1) {
             // SAFETY: the job that is being lowered has borrowed its right operand.
             self.packed = Some(unsafe { Packed::new(routines, frozen, self.right, size)? });
             self.tiling = Tiling::new([self.rows, size[1]], routines.column_block(), 1);
@@ -199,12 +223,20 @@ impl Matmul {
 
     /// The product of a tile over some terms, without a bias.
     #[inline]
-    fn product(&self, offsets: [isize; 3], tile: &Tile, terms: Range<usize>, sums: Matrix) -> Product<'_> {
+    fn product(
+        &self,
+        offsets: [isize; 3],
+        tile: &Tile,
+        terms: Range<usize>,
+        sums: Matrix,
+    ) -> Product<'_> {
         let right = match &self.packed {
-            Some(packed) => {
-                Right::Packed(packed.panels().at(terms.start, self.routines.panels(tile.columns.start)))
+            Some(packed) => Right::Packed(
+                packed.panels().at(terms.start, self.routines.panels(tile.columns.start)),
+            ),
+            None => {
+                Right::Matrix(self.right.shifted(offsets[1]).at(terms.start, tile.columns.start))
             }
-            None => Right::Matrix(self.right.shifted(offsets[1]).at(terms.start, tile.columns.start)),
         };
         Product {
             rows: tile.rows.len(),
@@ -257,17 +289,27 @@ impl Kernel for Matmul {
         if self.depth <= SPAN {
             return Needs { scratch, ..Needs::default() };
         }
-        let sums = (self.batch.len() * self.rows * self.output.columns).saturating_mul(self.spans());
+        let sums =
+            (self.batch.len() * self.rows * self.output.columns).saturating_mul(self.spans());
         Needs { phases: 2, scratch, shared: routines.room(sums) }
     }
 
     fn phase(&self, phase: usize) -> Phase {
-        let (copies, depth) = if phase == 0 { (self.spans(), self.depth) } else { (1, self.spans()) };
+        let (copies, depth) =
+            if phase == 0 { (self.spans(), self.depth) } else { (1, self.spans()) };
         let each = self.routines.cost([self.rows, self.output.columns, depth]);
-        Phase { parts: self.batch.len() * copies * self.tiling.parts(), cost: self.batch.len() as f32 * each }
+        Phase {
+            parts: self.batch.len() * copies * self.tiling.parts(),
+            cost: self.batch.len() as f32 * each,
+        }
     }
 
-    unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+    unsafe fn run(
+        &self,
+        phase: usize,
+        parts: Range<usize>,
+        mut scratch: Scratch<'_>,
+    ) -> Result<()> {
         let (routines, spans, shared) = (self.routines, self.spans(), scratch.shared::<u8>());
         let bench = Bench {
             multiplier: Multiplier::new(routines, self.largest(), &mut scratch),
@@ -276,19 +318,25 @@ impl Kernel for Matmul {
         let stage = self.output.stage(routines, self.tiling.largest(), &mut scratch);
         self.tiling.visit(parts, |index, rows, columns| {
             let is_partial = spans > 1 && phase == 0;
-            let [matrix, span] = if is_partial { [index / spans, index % spans] } else { [index, 0] };
+            let [matrix, span] =
+                if is_partial { [index / spans, index % spans] } else { [index, 0] };
             let offsets = self.batch.offsets(matrix);
             let tile = Tile { offset: offsets[2], rows_before: matrix * self.rows, rows, columns };
             let terms = span * SPAN..self.depth.min((span + 1) * SPAN);
             if is_partial {
                 let sums = self.span_sums(shared, [matrix, span], &tile);
-                return self.compute(&bench, &self.product(offsets, &tile, terms, sums), &mut |_| Ok(()));
+                return self.compute(
+                    &bench,
+                    &self.product(offsets, &tile, terms, sums),
+                    &mut |_| Ok(()),
+                );
             }
 
             let sums = self.output.sums(&tile, stage);
             let addend = self.bias.map(|bias| bias.at(tile.rows.start, tile.columns.start));
             let product = Product { addend, ..self.product(offsets, &tile, terms, sums) };
-            let mut finish = |rows| self.output.finish(routines, (&tile, stage), rows, &mut scratch);
+            let mut finish =
+                |rows| self.output.finish(routines, (&tile, stage), rows, &mut scratch);
             if spans == 1 {
                 return self.compute(&bench, &product, &mut finish);
             }

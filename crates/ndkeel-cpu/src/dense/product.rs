@@ -109,10 +109,18 @@ impl Multiplier {
     }
 
     #[inline]
-    pub(super) fn new(routines: &'static Routines, size: [usize; 3], scratch: &mut Scratch<'_>) -> Self {
+    pub(super) fn new(
+        routines: &'static Routines,
+        size: [usize; 3],
+        scratch: &mut Scratch<'_>,
+    ) -> Self {
         let [left, right] = Self::buffers(routines, size);
         let first = Matrix { row: routines.panel as isize, ..routines.take(scratch, right) };
-        Self { routines, left: routines.take(scratch, left), right: Panels { first, step: right[1] } }
+        Self {
+            routines,
+            left: routines.take(scratch, left),
+            right: Panels { first, step: right[1] },
+        }
     }
 
     /// Computes a product, and reports each chunk of rows once its sums are final.
@@ -127,8 +135,12 @@ impl Multiplier {
         finished: &mut dyn FnMut(Range<usize>) -> Result<()>,
     ) -> Result<()> {
         let sweep = match product.right {
-            Right::Packed(_) if product.rows <= STREAMED_ROWS => STREAMED_VECTORS * self.routines.lanes,
-            Right::Matrix(matrix) if matrix.column != 1 && product.rows <= UNPACKED_ROWS => self.routines.panel,
+            Right::Packed(_) if product.rows <= STREAMED_ROWS => {
+                STREAMED_VECTORS * self.routines.lanes
+            }
+            Right::Matrix(matrix) if matrix.column != 1 && product.rows <= UNPACKED_ROWS => {
+                self.routines.panel
+            }
             _ => product.columns,
         };
         if sweep >= product.columns {
@@ -138,7 +150,9 @@ impl Multiplier {
         // columns are summed to the end before the next begin.
         for columns in pieces(0..product.columns, sweep) {
             let right = match product.right {
-                Right::Packed(panels) => Right::Packed(panels.at(0, self.routines.panels(columns.start))),
+                Right::Packed(panels) => {
+                    Right::Packed(panels.at(0, self.routines.panels(columns.start)))
+                }
                 Right::Matrix(matrix) => Right::Matrix(matrix.at(0, columns.start)),
                 gathered => gathered,
             };
@@ -165,7 +179,8 @@ impl Multiplier {
             while first < rows {
                 // A few rows left over join the chunk before them in making full tiles.
                 let left_over = (ROW_CHUNK + 1..ROW_CHUNK + 4).contains(&(rows - first));
-                let count = if left_over { ROW_CHUNK - TILE_ROWS } else { ROW_CHUNK.min(rows - first) };
+                let count =
+                    if left_over { ROW_CHUNK - TILE_ROWS } else { ROW_CHUNK.min(rows - first) };
                 let sums = product.sums.at(first, 0);
                 let addend = match product.addend.map(|addend| addend.at(first, 0)) {
                     _ if block > 0 => Some(sums),
@@ -180,7 +195,16 @@ impl Multiplier {
                     routines.read(left, [count, terms.len()], self.left);
                     left = self.left;
                 }
-                multiply(&Block { rows: count, columns, depth: terms.len(), left, right, sums, addend, ahead });
+                multiply(&Block {
+                    rows: count,
+                    columns,
+                    depth: terms.len(),
+                    left,
+                    right,
+                    sums,
+                    addend,
+                    ahead,
+                });
                 ahead.offset += ahead.step * (terms.len() * count.div_ceil(TILE_ROWS)) as isize;
                 if terms.end == depth {
                     finished(first..first + count)?;
@@ -203,7 +227,10 @@ impl Multiplier {
         let next = match product.right {
             _ if right.first.start == self.right.first.start => return Ahead::default(),
             Right::Packed(_) if terms.end < product.depth => terms.len() as isize * row,
-            Right::Packed(_) => (self.routines.panels(product.columns) * right.step) as isize - terms.start as isize * row,
+            Right::Packed(_) => {
+                (self.routines.panels(product.columns) * right.step) as isize
+                    - terms.start as isize * row
+            }
             _ => return Ahead::default(),
         };
         let strips = product.rows.div_ceil(TILE_ROWS) as isize;
@@ -217,12 +244,18 @@ impl Multiplier {
 
     /// Some rows of the right operand, and the loop that multiplies by them.
     #[inline]
-    unsafe fn right_block(&self, product: &Product<'_>, terms: Range<usize>) -> (Panels, unsafe fn(&Block)) {
+    unsafe fn right_block(
+        &self,
+        product: &Product<'_>,
+        terms: Range<usize>,
+    ) -> (Panels, unsafe fn(&Block)) {
         let (routines, rows, size) = (self.routines, product.rows, [terms.len(), product.columns]);
         let reading = |panels: Panels| (panels, routines.reading(panels.first.dtype).multiply);
         match product.right {
             Right::Gathered(gather) => gather(terms, self.right),
-            Right::Packed(panels) if panels.first.dtype == routines.dtype || rows <= STREAMED_ROWS => {
+            Right::Packed(panels)
+                if panels.first.dtype == routines.dtype || rows <= STREAMED_ROWS =>
+            {
                 return reading(panels.at(terms.start, 0));
             }
             Right::Packed(panels) => {

@@ -22,7 +22,11 @@ pub(super) struct Softmax {
 
 impl Softmax {
     pub(super) fn new<T: Real>(level: Level) -> Self {
-        Self { raise: raise::<T>(level), exponentiate: exponentiate::<T>(level), scale: scale::<T>(level) }
+        Self {
+            raise: raise::<T>(level),
+            exponentiate: exponentiate::<T>(level),
+            scale: scale::<T>(level),
+        }
     }
 }
 
@@ -45,7 +49,11 @@ unsafe fn store<S: Simd, T: Real>(lanes: [T; GROUP], to: *mut T) {
 
 /// `combine` of each pair of lanes.
 #[inline(always)]
-fn zip<S: Simd, T: Real>(mut left: [T; GROUP], right: [T; GROUP], combine: impl Fn(T, T) -> T) -> [T; GROUP] {
+fn zip<S: Simd, T: Real>(
+    mut left: [T; GROUP],
+    right: [T; GROUP],
+    combine: impl Fn(T, T) -> T,
+) -> [T; GROUP] {
     for lane in 0..group::<S>() {
         left[lane] = combine(left[lane], right[lane]);
     }

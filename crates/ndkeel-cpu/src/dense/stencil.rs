@@ -100,20 +100,35 @@ impl Kernel for Stencil {
         let scratch = Scratch::room::<Run>(self.capacity())
             .saturating_add(routines.room(self.table_rows().saturating_mul(STENCIL_CHANNELS)))
             .saturating_add(output.room(routines, [STENCIL_CHANNELS, PART_PIXELS]));
-        Needs { scratch, ..self.filters().map_or(Needs::default(), |filters| filters.needs(routines)) }
+        Needs {
+            scratch,
+            ..self.filters().map_or(Needs::default(), |filters| filters.needs(routines))
+        }
     }
 
     fn phase(&self, phase: usize) -> Phase {
         self.filters().and_then(|filters| filters.copying(phase)).unwrap_or_else(|| {
             let Images { routines, count, channels, windows, .. } = self.images;
             let vectors = (count * channels[1] * windows.pixels().div_ceil(routines.lanes)) as f32;
-            Phase { parts: self.counts().iter().product(), cost: vectors * (2.0 + windows.taps() as f32 / 2.0) }
+            Phase {
+                parts: self.counts().iter().product(),
+                cost: vectors * (2.0 + windows.taps() as f32 / 2.0),
+            }
         })
     }
 
-    unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
-        let Images { routines, ref windows, ref output, count, channels: [inputs, outputs], .. } = self.images;
-        let filters = self.filters().map(|filters| filters.copy_or_get(routines, phase, parts.clone(), &scratch));
+    unsafe fn run(
+        &self,
+        phase: usize,
+        parts: Range<usize>,
+        mut scratch: Scratch<'_>,
+    ) -> Result<()> {
+        let Images {
+            routines, ref windows, ref output, count, channels: [inputs, outputs], ..
+        } = self.images;
+        let filters = self
+            .filters()
+            .map(|filters| filters.copy_or_get(routines, phase, parts.clone(), &scratch));
         if let Some(None) = filters {
             return Ok(());
         }
@@ -126,29 +141,44 @@ impl Kernel for Stencil {
         };
         let runs = scratch.take::<Run>(self.capacity());
         let stage = output.stage(routines, [STENCIL_CHANNELS, PART_PIXELS], &mut scratch);
-        let (stencil, copies) = (routines.reading(self.images.planes.dtype).stencil, outputs / inputs);
+        let (stencil, copies) =
+            (routines.reading(self.images.planes.dtype).stencil, outputs / inputs);
         let sets = self.counts()[0];
         // Consecutive parts have the same pixels, and so share a list.
         for stretch in parts.start / sets..parts.end.div_ceil(sets) {
             let [first, end] = [parts.start, parts.end].map(|part| {
                 (part.saturating_sub(stretch * sets).min(sets) * PART_PLANES).min(count * outputs)
             });
-            let mut pixels = stretch * PART_PIXELS..windows.pixels().min((stretch + 1) * PART_PIXELS);
+            let mut pixels =
+                stretch * PART_PIXELS..windows.pixels().min((stretch + 1) * PART_PIXELS);
             while !pixels.is_empty() {
                 let (len, taken) = self.list(pixels.clone(), runs);
                 for image in first / outputs..end.div_ceil(outputs) {
                     let before = image * outputs;
                     let own = first.saturating_sub(before)..outputs.min(end - before);
                     for channels in pieces(own, STENCIL_CHANNELS) {
-                        let tile = self.images.tile(image, channels.clone(), pixels.start..pixels.start + taken);
+                        let tile = self.images.tile(
+                            image,
+                            channels.clone(),
+                            pixels.start..pixels.start + taken,
+                        );
                         let plane = |index: usize| {
                             let channel = (channels.start + index).min(channels.end - 1);
-                            self.images.planes(image, if copies == 1 { channel } else { channel / copies }).start.cast_const()
+                            self.images
+                                .planes(image, if copies == 1 { channel } else { channel / copies })
+                                .start
+                                .cast_const()
                         };
                         if let Some(Some((weights, bias))) = filters {
                             let own = |matrix: Matrix| matrix.at(channels.start, 0).transposed();
-                            routines.read(own(weights), [windows.taps(), channels.len()], table.at(1, 0));
-                            bias.inspect(|&bias| routines.read(own(bias), [1, channels.len()], table));
+                            routines.read(
+                                own(weights),
+                                [windows.taps(), channels.len()],
+                                table.at(1, 0),
+                            );
+                            bias.inspect(|&bias| {
+                                routines.read(own(bias), [1, channels.len()], table)
+                            });
                         }
                         stencil(&micro::Stencil {
                             fold,

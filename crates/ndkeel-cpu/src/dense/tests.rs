@@ -10,12 +10,12 @@ use super::conv::Images;
 use super::frozen::Frozen;
 use super::matmul::Matmul;
 use super::micro::Routines;
-use super::operand::Operand;
 use super::stencil::{Kind, Stencil};
 use super::tiling::pieces;
 use crate::isa::Level;
-use crate::kernel::{Kernel, Slot};
+use crate::kernel::{Kernel, Ptr, Slot};
 use crate::scratch::Buffer;
+use crate::walk::Operand;
 
 const FLOATS: [DType; 5] = [DType::F32, DType::F32, DType::F64, DType::F16, DType::BF16];
 
@@ -23,7 +23,8 @@ struct Dice(u64);
 
 impl Dice {
     fn below(&mut self, bound: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 =
+            self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % bound
     }
 
@@ -64,7 +65,9 @@ struct Array {
 
 impl Array {
     fn operand(&self) -> Operand<'_> {
-        Operand::new(self.block.host_ptr().unwrap().as_ptr(), self.dtype, self.layout.view())
+        let skipped = self.layout.view().offset() * self.dtype.size();
+        let start = self.block.host_ptr().unwrap().as_ptr().wrapping_add(skipped);
+        Operand { start: Ptr(start), dtype: self.dtype, view: self.layout.view() }
     }
 
     fn values(&self) -> Vec<f64> {
@@ -86,7 +89,8 @@ impl Array {
 
     /// Runs a kernel that writes this array, handing it `group` parts at a time.
     fn computed_by(&self, kernel: &dyn Kernel, group: usize) -> Vec<f64> {
-        let (needs, mut private, mut shared) = (kernel.needs(), Buffer::default(), Buffer::default());
+        let (needs, mut private, mut shared) =
+            (kernel.needs(), Buffer::default(), Buffer::default());
         private.reserve(needs.scratch).unwrap();
         shared.reserve(needs.shared).unwrap();
         // SAFETY: the memory is this test's, and the kernel was made from live arrays.
@@ -127,7 +131,9 @@ impl Array {
 
 /// A level and a seed for each case.
 fn cases(count: u64) -> impl Iterator<Item = (Level, Dice, String)> {
-    let levels = move |seed| Level::all().map(move |level| (level, Dice(seed), format!("{} case {seed}", level.isa())));
+    let levels = move |seed| {
+        Level::all().map(move |level| (level, Dice(seed), format!("{} case {seed}", level.isa())))
+    };
     (0..count).flat_map(levels)
 }
 
@@ -166,8 +172,12 @@ fn matmul_matches_a_plain_loop() {
         };
         let operands = [&left, &right, &output].map(Array::operand);
         let mut slot = Slot::default();
-        Matmul::matmul(Routines::new(level, dtype), operands, None).put(&mut slot);
-        output.check(slot.get().unwrap(), &indices([count, m, n]).map(sum).collect::<Vec<_>>(), &case);
+        Matmul::new(Routines::new(level, dtype), operands, None).put(&mut slot);
+        output.check(
+            slot.get().unwrap(),
+            &indices([count, m, n]).map(sum).collect::<Vec<_>>(),
+            &case,
+        );
     }
 }
 
@@ -180,8 +190,10 @@ fn linear_gives_the_same_bits_with_a_packed_weight() {
         let (input, weight) = (dice.array(dtype, &[m, k]), dice.array(stored, &[n, k]));
         let (bias, output) = (dice.array(dtype, &[n]), dice.array(dtype, &[m, n]));
         let (x, w, b) = (input.values(), weight.values(), bias.values());
-        let sum = |[i, j]: [usize; 2]| b[j] + (0..k).map(|p| x[i * k + p] * w[j * k + p]).sum::<f64>();
-        let (routines, operands) = (Routines::new(level, dtype), [&input, &weight, &output].map(Array::operand));
+        let sum =
+            |[i, j]: [usize; 2]| b[j] + (0..k).map(|p| x[i * k + p] * w[j * k + p]).sum::<f64>();
+        let (routines, operands) =
+            (Routines::new(level, dtype), [&input, &weight, &output].map(Array::operand));
         let mut kernel = Matmul::linear(routines, operands, Some(bias.operand()), None);
         let want: Vec<_> = indices([m, n]).map(sum).collect();
         let plain = output.check(&kernel, &want, &case);
@@ -200,14 +212,16 @@ fn linear_gives_the_same_bits_with_a_packed_weight() {
 fn millions_of_terms_stay_accurate() {
     let (mut dice, terms) = (Dice(1), 1 << 23);
     let tenth = Context::host().block_from_bytes(&0.1f32.to_le_bytes()).unwrap();
-    let filled = |shape: [usize; 2]| {
-        Array { block: tenth.clone(), dtype: DType::F32, layout: View::new(&shape, &[0, 0], 0).unwrap().into() }
+    let filled = |shape: [usize; 2]| Array {
+        block: tenth.clone(),
+        dtype: DType::F32,
+        layout: View::new(&shape, &[0, 0], 0).unwrap().into(),
     };
     for side in [1, 2] {
         let (left, right) = (filled([side, terms]), filled([terms, side]));
         let output = dice.array(DType::F32, &[side, side]);
         let routines = Routines::new(Level::all().last().unwrap(), DType::F32);
-        let kernel = Matmul::matmul(routines, [&left, &right, &output].map(Array::operand), None);
+        let kernel = Matmul::new(routines, [&left, &right, &output].map(Array::operand), None);
         output.check(&kernel, &[terms as f64 * f64::from(0.1f32).powi(2); 4], "a constant");
     }
 }
@@ -215,26 +229,50 @@ fn millions_of_terms_stay_accurate() {
 #[test]
 fn attention_matches_a_plain_loop() {
     for (level, mut dice, case) in cases(120) {
-        let (dtype, causal, scale) = (dice.pick(&FLOATS), dice.below(2) == 0, dice.pick(&[0.3, -1.0]));
+        let (dtype, causal, scale) =
+            (dice.pick(&FLOATS), dice.below(2) == 0, dice.pick(&[0.3, -1.0]));
         let (m, n) = (dice.pick(&[1, 3, 4, 13, 70]), dice.pick(&[0, 1, 9, 130, 300]));
-        let (d, e, shared) = (dice.pick(&[0, 5, 32, 41]), dice.pick(&[1, 8, 35]), dice.pick(&[1, 2]));
-        let inputs = [[2, m, d], [shared, n, d], [shared, n, e]].map(|shape| dice.array(dtype, &shape));
+        let (d, e, shared) =
+            (dice.pick(&[0, 5, 32, 41]), dice.pick(&[1, 8, 35]), dice.pick(&[1, 2]));
+        let inputs =
+            [[2, m, d], [shared, n, d], [shared, n, e]].map(|shape| dice.array(dtype, &shape));
         let mask_rows = dice.pick(&[0, 1, m]);
-        let (mask, output) = (dice.array(DType::Bool, &[mask_rows, n]), dice.array(dtype, &[2, m, e]));
-        let ([q, k, v], allowed, mut want) = (inputs.each_ref().map(Array::values), mask.values(), vec![]);
+        let (mask, output) =
+            (dice.array(DType::Bool, &[mask_rows, n]), dice.array(dtype, &[2, m, e]));
+        let ([q, k, v], allowed, mut want) =
+            (inputs.each_ref().map(Array::values), mask.values(), vec![]);
         for [head, i] in indices([2, m]) {
-            let sees = |&j: &usize| (!causal || j + m <= i + n) && (mask_rows == 0 || allowed[i % mask_rows * n + j] != 0.0);
-            let score = |j: usize| -> f64 { (0..d).map(|p| q[(head * m + i) * d + p] * k[(head % shared * n + j) * d + p]).sum() };
-            let weights: Vec<_> = (0..n).filter(sees).map(|j| (j, (scale * score(j)).exp())).collect();
+            let sees = |&j: &usize| {
+                (!causal || j + m <= i + n)
+                    && (mask_rows == 0 || allowed[i % mask_rows * n + j] != 0.0)
+            };
+            let score = |j: usize| -> f64 {
+                (0..d).map(|p| q[(head * m + i) * d + p] * k[(head % shared * n + j) * d + p]).sum()
+            };
+            let weights: Vec<_> =
+                (0..n).filter(sees).map(|j| (j, (scale * score(j)).exp())).collect();
             let total: f64 = weights.iter().map(|pair| pair.1).sum();
-            let mixed = |p| weights.iter().map(|(j, w)| w / total * v[(head % shared * n + j) * e + p]).sum::<f64>();
+            let mixed = |p| {
+                weights
+                    .iter()
+                    .map(|(j, w)| w / total * v[(head % shared * n + j) * e + p])
+                    .sum::<f64>()
+            };
             want.extend((0..e).map(mixed));
         }
         let operands = [&inputs[0], &inputs[1], &inputs[2], &output].map(Array::operand);
         let mask = (mask_rows > 0).then(|| mask.operand());
         match dtype {
-            DType::F64 => output.check(&Attention::<f64>::new(level, operands, mask, causal, scale), &want, &case),
-            _ => output.check(&Attention::<f32>::new(level, operands, mask, causal, scale), &want, &case),
+            DType::F64 => output.check(
+                &Attention::<f64>::new(level, operands, mask, causal, scale),
+                &want,
+                &case,
+            ),
+            _ => output.check(
+                &Attention::<f32>::new(level, operands, mask, causal, scale),
+                &want,
+                &case,
+            ),
         };
     }
 }
@@ -249,26 +287,46 @@ struct Geometry {
 impl Geometry {
     fn new(dice: &mut Dice, dilations: &[usize]) -> Self {
         loop {
-            let choices = [&[1, 2, 3, 3, 18][..], &[1, 1, 2, 3], &[0, 1, 1, 4], dilations, &[1, 4, 7, 7, 19, 40, 135]];
-            let [mut kernel, mut stride, padding, mut dilation, input] = choices.map(|from| [dice.pick(from), dice.pick(from)]);
+            let choices = [
+                &[1, 2, 3, 3, 18][..],
+                &[1, 1, 2, 3],
+                &[0, 1, 1, 4],
+                dilations,
+                &[1, 4, 7, 7, 19, 40, 135],
+            ];
+            let [mut kernel, mut stride, padding, mut dilation, input] =
+                choices.map(|from| [dice.pick(from), dice.pick(from)]);
             if dice.below(3) == 0 {
                 (kernel, stride, dilation) = ([dice.pick(&[1, 3, 3]); 2], [1; 2], [1; 2]);
             }
             let extent = |axis: usize| {
-                let room = (input[axis] + 2 * padding[axis]).checked_sub((kernel[axis] - 1) * dilation[axis] + 1);
+                let room = (input[axis] + 2 * padding[axis])
+                    .checked_sub((kernel[axis] - 1) * dilation[axis] + 1);
                 room.map(|room| room / stride[axis] + 1)
             };
             if let (Some(height), Some(width)) = (extent(0), extent(1)) {
-                return Self { settings: [kernel, stride, padding, dilation], input, output: [height, width] };
+                return Self {
+                    settings: [kernel, stride, padding, dilation],
+                    input,
+                    output: [height, width],
+                };
             }
         }
     }
 
     /// What each tap sees of a plane.
-    fn window<'a>(&'a self, values: &'a [f64], plane: usize, pixel: [usize; 2]) -> impl Iterator<Item = Option<f64>> + 'a {
+    fn window<'a>(
+        &'a self,
+        values: &'a [f64],
+        plane: usize,
+        pixel: [usize; 2],
+    ) -> impl Iterator<Item = Option<f64>> + 'a {
         let ([kernel, stride, padding, dilation], [height, width]) = (self.settings, self.input);
         indices(kernel).map(move |tap| {
-            let [y, x] = [0, 1].map(|axis| (pixel[axis] * stride[axis] + tap[axis] * dilation[axis]).wrapping_sub(padding[axis]));
+            let [y, x] = [0, 1].map(|axis| {
+                (pixel[axis] * stride[axis] + tap[axis] * dilation[axis])
+                    .wrapping_sub(padding[axis])
+            });
             (y < height && x < width).then(|| values[(plane * height + y) * width + x])
         })
     }
@@ -280,26 +338,55 @@ fn conv2d_matches_a_plain_loop() {
         let (stored, geometry) = (dice.pick(&FLOATS), Geometry::new(&mut dice, &[1, 1, 2]));
         let dtype = dice.pick(&[stored, stored.compute()]);
         let ([h, w], [oh, ow], [kh, kw]) = (geometry.input, geometry.output, geometry.settings[0]);
-        let [groups, c, o] = dice.pick(&[[1, 3, 50], [2, 2, 3], [1, 33, 35], [1, 32, 52], [7, 1, 1], [35, 1, 2], [1, 0, 2]]);
+        let [groups, c, o] = dice.pick(&[
+            [1, 3, 50],
+            [2, 2, 3],
+            [1, 33, 35],
+            [1, 32, 52],
+            [7, 1, 1],
+            [35, 1, 2],
+            [1, 0, 2],
+        ]);
         if groups * c * o * kh * kw * oh * ow > 1 << 23 {
             continue;
         }
-        let (input, weight) = (dice.array(dtype, &[2, groups * c, h, w]), dice.array(stored, &[groups * o, c, kh, kw]));
-        let (bias, output) = (dice.array(dtype, &[groups * o]), dice.array(dtype, &[2, groups * o, oh, ow]));
+        let (input, weight) = (
+            dice.array(dtype, &[2, groups * c, h, w]),
+            dice.array(stored, &[groups * o, c, kh, kw]),
+        );
+        let (bias, output) =
+            (dice.array(dtype, &[groups * o]), dice.array(dtype, &[2, groups * o, oh, ow]));
         let (x, filters, b) = (input.values(), weight.values(), bias.values());
         let sum = |[image, filter, y, z]: [usize; 4]| {
-            let seen = (0..c).flat_map(|channel| geometry.window(&x, (image * groups + filter / o) * c + channel, [y, z]));
-            seen.zip(&filters[filter * c * kh * kw..]).fold(b[filter], |sum, (x, w)| sum + x.unwrap_or(0.0) * w)
+            let seen = (0..c).flat_map(|channel| {
+                geometry.window(&x, (image * groups + filter / o) * c + channel, [y, z])
+            });
+            seen.zip(&filters[filter * c * kh * kw..])
+                .fold(b[filter], |sum, (x, w)| sum + x.unwrap_or(0.0) * w)
         };
         let want: Vec<_> = indices([2, groups * o, oh, ow]).map(sum).collect();
         weight.block.freeze().unwrap();
         let cache = ConstantCache::new(weight.block.context());
-        let [plain, kept] = [None, Some(Frozen { cache: &cache, source: &weight.block })].map(|frozen| {
-        let images = Images::new(Routines::new(level, dtype), [input.operand(), output.operand()], geometry.settings, None);
-        let mut slot = Slot::default();
-        super::conv::lower(images, weight.operand(), Some(bias.operand()), frozen, groups, &mut slot).unwrap();
-            output.check(slot.get().unwrap(), &want, &case)
-        });
+        let [plain, kept] =
+            [None, Some(Frozen { cache: &cache, source: &weight.block })].map(|frozen| {
+                let images = Images::new(
+                    Routines::new(level, dtype),
+                    [input.operand(), output.operand()],
+                    geometry.settings,
+                    None,
+                );
+                let mut slot = Slot::default();
+                super::conv::lower(
+                    images,
+                    weight.operand(),
+                    Some(bias.operand()),
+                    frozen,
+                    groups,
+                    &mut slot,
+                )
+                .unwrap();
+                output.check(slot.get().unwrap(), &want, &case)
+            });
         assert!(plain == kept, "{case}: freezing the weight changed the bits");
     }
 }
@@ -307,15 +394,22 @@ fn conv2d_matches_a_plain_loop() {
 #[test]
 fn pools_match_a_plain_loop() {
     for (level, mut dice, case) in cases(150) {
-        let (dtype, geometry, c) = (dice.pick(&FLOATS), Geometry::new(&mut dice, &[1]), dice.pick(&[1, 3, 37]));
+        let (dtype, geometry, c) =
+            (dice.pick(&FLOATS), Geometry::new(&mut dice, &[1]), dice.pick(&[1, 3, 37]));
         let ([h, w], [oh, ow], [kh, kw]) = (geometry.input, geometry.output, geometry.settings[0]);
-        let (input, output) = (dice.array(dtype, &[2, c, h, w]), dice.array(dtype, &[2, c, oh, ow]));
+        let (input, output) =
+            (dice.array(dtype, &[2, c, h, w]), dice.array(dtype, &[2, c, oh, ow]));
         let (x, max) = (input.values(), dice.below(2) == 0);
         let fold = |[plane, y, z]: [usize; 3]| match geometry.window(&x, plane, [y, z]).flatten() {
             seen if max => seen.fold(f64::NEG_INFINITY, f64::max),
             seen => seen.sum::<f64>() / (kh * kw) as f64,
         };
-        let images = Images::new(Routines::new(level, dtype), [input.operand(), output.operand()], geometry.settings, None);
+        let images = Images::new(
+            Routines::new(level, dtype),
+            [input.operand(), output.operand()],
+            geometry.settings,
+            None,
+        );
         let kernel = Stencil::new(images, if max { Kind::Max } else { Kind::Mean });
         output.check(&kernel, &indices([2 * c, oh, ow]).map(fold).collect::<Vec<_>>(), &case);
     }

@@ -148,9 +148,14 @@ impl Pixels {
     #[inline(always)]
     pub(super) fn runs(&self, windows: &Windows, tap: [usize; 2], mut visit: impl FnMut(Run)) {
         let (stride, step) = (windows.stride[1], windows.lane_step());
-        let mut run = Run { tap: tap[0].wrapping_mul(windows.kernel[1]).wrapping_add(tap[1]), ..Run::default() };
+        let mut run = Run {
+            tap: tap[0].wrapping_mul(windows.kernel[1]).wrapping_add(tap[1]),
+            ..Run::default()
+        };
         if let Some(first) = self.inside {
-            let [down, across] = [0, 1].map(|axis| (tap[axis] * windows.dilation[axis]) as isize * windows.input_steps[axis]);
+            let [down, across] = [0, 1].map(|axis| {
+                (tap[axis] * windows.dilation[axis]) as isize * windows.input_steps[axis]
+            });
             return visit(Run { offset: first.offset + down + across, tap: run.tap, ..first });
         }
         // One more turn, with no segment, hands over the last run.

@@ -13,13 +13,13 @@ use super::filters::Filters;
 use super::frozen::{Form, Frozen};
 use super::matrix::{Matrix, Panels};
 use super::micro::Patches;
-use super::operand::Operand;
 use super::product::{Multiplier, Product, ROW_CHUNK, Right};
 use super::tiling::pieces;
 use super::vector::MAX_LANES;
 use super::windows::Windows;
 use crate::kernel::{Kernel, Needs, Phase, Ptr};
 use crate::scratch::{Buffer, Scratch};
+use crate::walk::Operand;
 
 /// The points of a transformed cell.
 const POINTS: usize = 16;
@@ -84,7 +84,7 @@ impl Winograd {
         let [a, b, c, d] = [4, 3, 2, 1].map(|back| weight.stride(back) as usize);
         let key = [inputs, outputs, a, b, c, d, weight.dtype.code().into()];
         let mut buffer = Buffer::default();
-        let form = frozen.form(b"winograd", (weight.start, key), self.filter_bytes(), |start| {
+        let form = frozen.form(b"winograd", (weight.start.0, key), self.filter_bytes(), |start| {
             buffer.reserve(self.images.routines.room(self.taps_len()))?;
             // SAFETY: the job that is being lowered has borrowed the weight, and both have room.
             unsafe { self.transform_filters(0..outputs, start, buffer.scratch(Ptr(start))) };
@@ -113,7 +113,12 @@ impl Winograd {
         self.images.routines.room(self.filters_len().saturating_mul(POINTS))
     }
 
-    unsafe fn transform_filters(&self, filters: Range<usize>, to: *mut u8, mut scratch: Scratch<'_>) {
+    unsafe fn transform_filters(
+        &self,
+        filters: Range<usize>,
+        to: *mut u8,
+        mut scratch: Scratch<'_>,
+    ) {
         let routines = self.images.routines;
         let taps = routines.take(&mut scratch, [9, self.pitch()]);
         taps.start.write_bytes(0, self.taps_len() * routines.dtype.size());
@@ -152,40 +157,75 @@ impl Winograd {
         let Images { routines, channels: [inputs, _], .. } = self.images;
         let (lanes, gathered) = (routines.lanes as isize, bench.gathered);
         for channels in pieces(0..inputs, GATHERED_CHANNELS) {
-            let (planes, rows) = (self.images.planes(image, channels.start), 0..channels.len() * POINTS);
+            let (planes, rows) =
+                (self.images.planes(image, channels.start), 0..channels.len() * POINTS);
             for pixels in pieces(cells.clone(), routines.lanes) {
                 let column = pixels.start - cells.start;
                 let to = routines.side_by_side(gathered);
-                let patches = Patches { windows: &self.cells, planes, rows: rows.clone(), pixels, to };
+                let patches =
+                    Patches { windows: &self.cells, planes, rows: rows.clone(), pixels, to };
                 (routines.reading(planes.dtype).patches)(&patches);
                 let first = self.panels(bench, 0).at(channels.start, column / routines.panel).first;
-                let to = Matrix { row: bench.inputs.row, column: first.row, ..first.at(0, column % routines.panel) };
-                (routines.winograd.input)(Matrix { column: POINTS as isize * lanes, ..gathered }, channels.len(), to);
+                let to = Matrix {
+                    row: bench.inputs.row,
+                    column: first.row,
+                    ..first.at(0, column % routines.panel)
+                };
+                (routines.winograd.input)(
+                    Matrix { column: POINTS as isize * lanes, ..gathered },
+                    channels.len(),
+                    to,
+                );
             }
         }
     }
 
     /// Turns the sums of some filters over a band into pixels of the output.
-    unsafe fn store(&self, bench: &Bench, image: usize, filters: Range<usize>, [down, across]: [Range<usize>; 2], scratch: &mut Scratch<'_>) -> Result<()> {
-        let Images { routines, ref output, windows: Windows { output: [height, width], .. }, .. } = self.images;
+    unsafe fn store(
+        &self,
+        bench: &Bench,
+        image: usize,
+        filters: Range<usize>,
+        [down, across]: [Range<usize>; 2],
+        scratch: &mut Scratch<'_>,
+    ) -> Result<()> {
+        let Images {
+            routines, ref output, windows: Windows { output: [height, width], .. }, ..
+        } = self.images;
         let biases = self.filters.bias.map(|bias| {
-            routines.as_rows(bias.at(filters.start, 0).transposed(), [1, filters.len()], bench.biases)
+            routines.as_rows(
+                bias.at(filters.start, 0).transposed(),
+                [1, filters.len()],
+                bench.biases,
+            )
         });
         for filter in 0..filters.len() {
             let bias = biases.map_or(std::ptr::null_mut(), |biases| biases.at(0, filter).start);
             let pixels = Matrix { row: 2 * BAND_CELLS as isize, ..bench.pixels.at(filter, 0) };
-            (routines.winograd.output)(bench.sums.at(0, filter * BAND_CELLS), down.len() * across.len(), bias, pixels);
+            (routines.winograd.output)(
+                bench.sums.at(0, filter * BAND_CELLS),
+                down.len() * across.len(),
+                bias,
+                pixels,
+            );
         }
-        let (lines, columns) = (2 * down.start..height.min(2 * down.end), 2 * across.start..width.min(2 * across.end));
+        let (lines, columns) =
+            (2 * down.start..height.min(2 * down.end), 2 * across.start..width.min(2 * across.end));
         let tile = |first: usize, last: usize| {
-            self.images.tile(image, filters.clone(), first * width + columns.start..last * width + columns.end)
+            self.images.tile(
+                image,
+                filters.clone(),
+                first * width + columns.start..last * width + columns.end,
+            )
         };
         for (index, line) in lines.clone().enumerate() {
-            let from = bench.pixels.at(0, index % 2 * 2 * BAND_CELLS + index / 2 * 2 * across.len());
+            let from =
+                bench.pixels.at(0, index % 2 * 2 * BAND_CELLS + index / 2 * 2 * across.len());
             output.store(routines, &tile(line, line), from);
         }
         let together = if columns.len() == width { lines.len() } else { 1 };
-        pieces(lines, together).try_for_each(|lines| output.follow_up(&tile(lines.start, lines.end - 1), scratch))
+        pieces(lines, together)
+            .try_for_each(|lines| output.follow_up(&tile(lines.start, lines.end - 1), scratch))
     }
 }
 
@@ -193,7 +233,8 @@ impl Kernel for Winograd {
     fn needs(&self) -> Needs {
         let Images { routines, ref output, channels, .. } = self.images;
         let rooms = self.buffers().map(|[rows, pitch]| routines.room(rows.saturating_mul(pitch)));
-        let others = Multiplier::room(routines, [ROW_CHUNK, BAND_CELLS, channels[0]]) + output.room(routines, [0; 2]);
+        let others = Multiplier::room(routines, [ROW_CHUNK, BAND_CELLS, channels[0]])
+            + output.room(routines, [0; 2]);
         // The inputs alone take more than the first phase needs.
         let scratch = rooms.into_iter().fold(others, usize::saturating_add);
         match self.kept {
@@ -209,10 +250,18 @@ impl Kernel for Winograd {
         }
         let each = routines.cost([outputs + FEWEST_CHANNELS, self.cells.pixels(), inputs]);
         let bands: usize = self.bands().iter().product();
-        Phase { parts: count * bands * outputs.div_ceil(ROW_CHUNK), cost: (count * POINTS) as f32 * each }
+        Phase {
+            parts: count * bands * outputs.div_ceil(ROW_CHUNK),
+            cost: (count * POINTS) as f32 * each,
+        }
     }
 
-    unsafe fn run(&self, phase: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+    unsafe fn run(
+        &self,
+        phase: usize,
+        parts: Range<usize>,
+        mut scratch: Scratch<'_>,
+    ) -> Result<()> {
         let Images { routines, channels: [depth, outputs], .. } = self.images;
         let start = self.kept.as_ref().map_or(scratch.shared(), |form| form.start.0);
         if self.kept.is_none() && phase == 0 {
@@ -220,17 +269,21 @@ impl Kernel for Winograd {
             return Ok(());
         }
         let multiplier = Multiplier::new(routines, [ROW_CHUNK, BAND_CELLS, depth], &mut scratch);
-        let [gathered, inputs, sums, pixels, biases] = self.buffers().map(|size| routines.take(&mut scratch, size));
+        let [gathered, inputs, sums, pixels, biases] =
+            self.buffers().map(|size| routines.take(&mut scratch, size));
         let bench = Bench { gathered, inputs, sums, pixels, biases };
         let weights = Matrix::rows(start, routines.dtype, self.pitch());
         let (bands, chunks) = (self.bands(), outputs.div_ceil(ROW_CHUNK));
         for part in parts.clone() {
             let (band, chunk) = (part / chunks, part % chunks);
-            let (image, place) = (band / (bands[0] * bands[1]), [band / bands[1] % bands[0], band % bands[1]]);
+            let (image, place) =
+                (band / (bands[0] * bands[1]), [band / bands[1] % bands[0], band % bands[1]]);
             let [down, across] = [0, 1].map(|axis| {
-                place[axis] * self.band[axis]..self.cells.output[axis].min((place[axis] + 1) * self.band[axis])
+                place[axis] * self.band[axis]
+                    ..self.cells.output[axis].min((place[axis] + 1) * self.band[axis])
             });
-            let (first, columns) = (down.start * self.cells.output[1] + across.start, down.len() * across.len());
+            let (first, columns) =
+                (down.start * self.cells.output[1] + across.start, down.len() * across.len());
             if chunk == 0 || part == parts.start {
                 self.transform_inputs(&bench, image, first..first + columns);
             }
@@ -240,7 +293,9 @@ impl Kernel for Winograd {
                     rows: filters.len(),
                     columns: columns.next_multiple_of(routines.lanes),
                     depth,
-                    left: weights.shifted((point * self.filters_len()) as isize).at(filters.start, 0),
+                    left: weights
+                        .shifted((point * self.filters_len()) as isize)
+                        .at(filters.start, 0),
                     right: Right::Packed(self.panels(&bench, point)),
                     sums: Matrix { row: BAND_CELLS as isize, ..sums.at(point, 0) },
                     addend: None,

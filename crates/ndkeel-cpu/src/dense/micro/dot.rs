@@ -8,7 +8,8 @@ use crate::dense::vector::{Vector, first_lanes};
 /// A block of one row whose right operand is not panels but one matrix with contiguous columns,
 /// enough to fill whole panels. It transposes in registers, and so gives a tile's bits without a pass to pack.
 pub(super) unsafe fn row_times_columns<V: Vector>(block: &Block) {
-    let Block { left, right: Panels { first: right, .. }, columns, depth, sums, addend, .. } = *block;
+    let Block { left, right: Panels { first: right, .. }, columns, depth, sums, addend, .. } =
+        *block;
     V::enter(
         #[inline(always)]
         || {

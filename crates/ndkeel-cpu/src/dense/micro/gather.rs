@@ -74,7 +74,9 @@ impl<V: Vector> Load<V> {
             1 => V::load_masked(first.cast(), self.masks[0]),
             2 => V::load_masked(first.cast(), self.masks[0])
                 .evens(V::load_masked(first.wrapping_add(V::LANES).cast(), self.masks[1])),
-            _ if self.step == 1 && self.run.lanes.count_ones() as usize == V::LANES => S::load(first),
+            _ if self.step == 1 && self.run.lanes.count_ones() as usize == V::LANES => {
+                S::load(first)
+            }
             _ => {
                 let mut lanes = [V::Lane::default(); MAX_LANES];
                 let mut left = self.run.lanes;
@@ -192,7 +194,8 @@ unsafe fn stencil_by<V: Vector, S: Stored<V>, const STEP: usize, const MAX: bool
                 let ends = loop {
                     let run = *runs;
                     runs = runs.add(1);
-                    let (load, weights) = (Load::<V>::new::<STEP>(run, step), biases.add(1 + (run.tap & taps)));
+                    let (load, weights) =
+                        (Load::<V>::new::<STEP>(run, step), biases.add(1 + (run.tap & taps)));
                     for (channel, sum) in sums.iter_mut().enumerate() {
                         let seen = load.of::<S, STEP>(planes[channel].cast());
                         *sum = match MAX {
@@ -209,7 +212,8 @@ unsafe fn stencil_by<V: Vector, S: Stored<V>, const STEP: usize, const MAX: bool
                 let is_mean = matches!(fold, Fold::Mean(_));
                 if fresh && done && !is_mean && len == V::LANES && channels == STENCIL_CHANNELS {
                     for (channel, sum) in sums.into_iter().enumerate() {
-                        if MAX { sum } else { sum.add(V::splat((*biases)[channel])) }.store(place(channel));
+                        if MAX { sum } else { sum.add(V::splat((*biases)[channel])) }
+                            .store(place(channel));
                     }
                 } else {
                     // A copy, so that this loop's index does not force the sums out of registers.
@@ -223,7 +227,8 @@ unsafe fn stencil_by<V: Vector, S: Stored<V>, const STEP: usize, const MAX: bool
                         }
                         if let (Fold::Mean(divisor), true) = (fold, done && !MAX) {
                             let lanes = sum.lanes();
-                            sum = V::from_fn(|lane| Number::from_f64(lanes[lane].to_f64() / divisor));
+                            sum =
+                                V::from_fn(|lane| Number::from_f64(lanes[lane].to_f64() / divisor));
                         }
                         sum.store_first(place(channel), len);
                     }

@@ -89,10 +89,7 @@ impl Routines {
     }
 
     const fn with_halves<V: Vector<Lane = f32>>() -> Self {
-        let halves = [
-            Readers::of::<V, f16>(),
-            Readers::of::<V, bf16>(),
-        ];
+        let halves = [Readers::of::<V, f16>(), Readers::of::<V, bf16>()];
         Self { halves: Some(halves), ..Self::of::<V>() }
     }
 
@@ -161,7 +158,12 @@ impl Readers {
     const fn of<V: Vector, S: Stored<V>>() -> Self {
         let (multiply, copy) = (tile::multiply::<V, S>, copy::copy::<V, S>);
         if V::Lane::DTYPE.is_float() {
-            Self { multiply, copy, patches: gather::patches::<V, S>, stencil: gather::stencil::<V, S> }
+            Self {
+                multiply,
+                copy,
+                patches: gather::patches::<V, S>,
+                stencil: gather::stencil::<V, S>,
+            }
         } else {
             Self { multiply, copy, patches: |_| unreachable!(), stencil: |_| unreachable!() }
         }

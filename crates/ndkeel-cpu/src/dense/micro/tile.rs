@@ -85,7 +85,8 @@ unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(b
         || {
             // Were their spacing known, the compiler would derive each address from the last, in
             // a chain of additions longer than the multiply-adds take.
-            let rows: [_; ROWS] = black_box(from_fn(|row| block.left.element::<V::Lane>(row, 0).cast_const()));
+            let rows: [_; ROWS] =
+                black_box(from_fn(|row| block.left.element::<V::Lane>(row, 0).cast_const()));
             let mut column = 0;
             if const { WIDE > V::ACROSS } {
                 while column + WIDE * V::LANES <= block.columns {
@@ -145,7 +146,9 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
             let place = |vector| vector / V::ACROSS * panels.step + start(vector % V::ACROSS);
             // A wide tile reads several panels at once, and the hardware follows those better.
             if EDGE == WHOLE && ROWS > 3 {
-                for vector in (0..ACROSS).step_by((LINE / (V::LANES * size_of::<S>())).min(V::ACROSS)) {
+                for vector in
+                    (0..ACROSS).step_by((LINE / (V::LANES * size_of::<S>())).min(V::ACROSS))
+                {
                     V::prefetch(wanted.wrapping_add(place(vector) * size_of::<S>()));
                 }
                 wanted = wanted.wrapping_offset(ahead.step);
@@ -171,7 +174,11 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
         for (row, sums) in sums.iter_mut().enumerate() {
             for (vector, sum) in sums.iter_mut().enumerate() {
                 let from = addend.element::<V::Lane>(row, 0).add(column + start(vector));
-                *sum = sum.add(if EDGE == MASKED { V::load_masked(from, mask) } else { V::load(from) });
+                *sum = sum.add(if EDGE == MASKED {
+                    V::load_masked(from, mask)
+                } else {
+                    V::load(from)
+                });
             }
         }
     }

@@ -24,7 +24,11 @@ impl Transforms {
         if V::Lane::DTYPE.is_float() {
             Self { filter: filter::<V>, input: input::<V>, output: output::<V> }
         } else {
-            Self { filter: |_, _, _| unreachable!(), input: |_, _, _| unreachable!(), output: |_, _, _, _| unreachable!() }
+            Self {
+                filter: |_, _, _| unreachable!(),
+                input: |_, _, _| unreachable!(),
+                output: |_, _, _, _| unreachable!(),
+            }
         }
     }
 }
@@ -60,47 +64,66 @@ unsafe fn both_ways<V: Vector, const FROM: usize, const TO: usize>(
 }
 
 unsafe fn filter<V: Vector>(from: Matrix, len: usize, to: Matrix) {
-    V::enter(#[inline(always)] || {
-        let half = V::splat(Number::from_f64(0.5));
-        for at in (0..len).step_by(V::LANES) {
-            let square = both_ways(#[inline(always)] |point| V::load(from.element(point, at)), #[inline(always)] |[a, b, c]| {
-                let (outer, middle) = (a.add(c).mul_add(half, V::zero()), b.mul_add(half, V::zero()));
-                [a, outer.add(middle), minus(outer, middle), c]
-            });
-            for (point, vector) in square.as_flattened().iter().enumerate() {
-                vector.store(to.element(point, at));
+    V::enter(
+        #[inline(always)]
+        || {
+            let half = V::splat(Number::from_f64(0.5));
+            for at in (0..len).step_by(V::LANES) {
+                let square = both_ways(
+                    #[inline(always)]
+                    |point| V::load(from.element(point, at)),
+                    #[inline(always)]
+                    |[a, b, c]| {
+                        let (outer, middle) =
+                            (a.add(c).mul_add(half, V::zero()), b.mul_add(half, V::zero()));
+                        [a, outer.add(middle), minus(outer, middle), c]
+                    },
+                );
+                for (point, vector) in square.as_flattened().iter().enumerate() {
+                    vector.store(to.element(point, at));
+                }
             }
-        }
-    });
+        },
+    );
 }
 
 unsafe fn input<V: Vector>(from: Matrix, vectors: usize, to: Matrix) {
-    V::enter(#[inline(always)] || {
-        for at in 0..vectors {
-            let square = both_ways(
-                #[inline(always)] |point| V::load(from.element(point, at)),
-                #[inline(always)] |[a, b, c, d]| [minus(a, c), b.add(c), minus(c, b), minus(b, d)],
-            );
-            for (point, vector) in square.as_flattened().iter().enumerate() {
-                vector.store(to.element(point, at));
+    V::enter(
+        #[inline(always)]
+        || {
+            for at in 0..vectors {
+                let square = both_ways(
+                    #[inline(always)]
+                    |point| V::load(from.element(point, at)),
+                    #[inline(always)]
+                    |[a, b, c, d]| [minus(a, c), b.add(c), minus(c, b), minus(b, d)],
+                );
+                for (point, vector) in square.as_flattened().iter().enumerate() {
+                    vector.store(to.element(point, at));
+                }
             }
-        }
-    });
+        },
+    );
 }
 
 unsafe fn output<V: Vector>(from: Matrix, len: usize, bias: *const u8, to: Matrix) {
-    V::enter(#[inline(always)] || {
-        let bias = V::splat(bias.cast::<V::Lane>().as_ref().copied().unwrap_or_default());
-        for at in (0..len).step_by(V::LANES) {
-            let square = both_ways(
-                #[inline(always)] |point| V::load(from.element(point, at)),
-                #[inline(always)] |[a, b, c, d]| [a.add(b).add(c), minus(minus(b, c), d)],
-            );
-            for (line, [even, odd]) in square.into_iter().enumerate() {
-                let [first, second] = even.add(bias).interleave(odd.add(bias));
-                first.store(to.element(line, 2 * at));
-                second.store(to.element(line, 2 * at + V::LANES));
+    V::enter(
+        #[inline(always)]
+        || {
+            let bias = V::splat(bias.cast::<V::Lane>().as_ref().copied().unwrap_or_default());
+            for at in (0..len).step_by(V::LANES) {
+                let square = both_ways(
+                    #[inline(always)]
+                    |point| V::load(from.element(point, at)),
+                    #[inline(always)]
+                    |[a, b, c, d]| [a.add(b).add(c), minus(minus(b, c), d)],
+                );
+                for (line, [even, odd]) in square.into_iter().enumerate() {
+                    let [first, second] = even.add(bias).interleave(odd.add(bias));
+                    first.store(to.element(line, 2 * at));
+                    second.store(to.element(line, 2 * at + V::LANES));
+                }
             }
-        }
-    });
+        },
+    );
 }

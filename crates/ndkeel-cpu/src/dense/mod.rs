@@ -1,0 +1,95 @@
+//! Matrix products and what is built on them: `matmul`, `linear`, attention, convolutions and pools.
+//!
+//! The order of every sum depends on the shapes alone: not on strides, packing, batching or threads.
+//! No library promises that, which is why these kernels are ndkeel's own.
+//!
+//! From the bottom up: [`vector`] is one register, [`micro`] has the inner loops, [`product`] blocks
+//! them for the caches, and [`tiling`] shares the work between threads. Only the first two are
+//! generic, so all the rest is compiled once.
+//!
+//! # Safety
+//!
+//! Operands may interleave with what other threads write, so they are raw addresses throughout and
+//! never slices. Lowering takes every address and extent from a checked job. An unsafe function
+//! here asks that its matrices are valid over the extents that it is given, and keeps within them.
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
+
+mod attention;
+mod batch;
+mod conv;
+mod filters;
+mod frozen;
+mod matmul;
+mod matrix;
+mod micro;
+mod number;
+mod operand;
+mod output;
+mod product;
+mod softmax;
+mod stencil;
+#[cfg(test)]
+mod tests;
+mod tiling;
+mod vector;
+mod windows;
+mod winograd;
+
+use ndkeel_core::{DType, Result, error};
+use ndkeel_ops::{Action, Window};
+use ndkeel_surface::Job;
+
+use self::attention::Attention;
+use self::conv::Images;
+use self::frozen::Frozen;
+use self::matmul::Matmul;
+use self::micro::Routines;
+use self::stencil::{Kind, Stencil};
+use crate::kernel::Slot;
+use crate::lowering::Lowering;
+use crate::walk::Operand;
+
+/// Puts the kernel of a job that has something to write in `slot`.
+pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result<()> {
+    let input = |index| Operand::of(job.input(index)?);
+    let optional = |index| job.inputs().get(index).map(|&array| Operand::of(array)).transpose();
+    let (first, output) = (input(0)?, Operand::of(job.output())?);
+    let routines = Routines::new(cx.level, output.dtype);
+    let images = |window: Window| {
+        let settings = [window.kernel(), window.stride(), window.padding(), window.dilation()];
+        Images::new(routines, [first, output], settings, cx.epilogue)
+    };
+    // A part of a constant that moves between launches would be packed anew at each.
+    let frozen = job.inputs().get(1).and_then(|weight| {
+        let source = weight.block();
+        let stays = || !cx.resizable || weight.bytes().len() == source.len();
+        (source.is_frozen() && stays()).then_some(Frozen { cache: cx.constants, source })
+    });
+    match job.action() {
+        action @ (Action::Matmul | Action::Linear) => {
+            let operands = [first, input(1)?, output];
+            let mut kernel = match action {
+                Action::Matmul => Matmul::new(routines, operands, cx.epilogue),
+                _ => Matmul::linear(routines, operands, optional(2)?, cx.epilogue),
+            };
+            frozen.map_or(Ok(()), |frozen| kernel.pack_right(frozen, operands[1]))?;
+            kernel.put(slot);
+        }
+        Action::Attention { causal, scale } => {
+            let (operands, mask) = ([first, input(1)?, input(2)?, output], optional(3)?);
+            match output.dtype {
+                DType::F64 => {
+                    slot.put(Attention::<f64>::new(cx.level, operands, mask, causal, scale))
+                }
+                _ => slot.put(Attention::<f32>::new(cx.level, operands, mask, causal, scale)),
+            }
+        }
+        Action::Conv2d { window, groups } => {
+            conv::lower(images(window), input(1)?, optional(2)?, frozen, groups, slot)?
+        }
+        Action::MaxPool2d(window) => slot.put(Stencil::new(images(window), Kind::Max)),
+        Action::AvgPool2d(window) => slot.put(Stencil::new(images(window), Kind::Mean)),
+        _ => return Err(error!(Unsupported, "{} is not a product", job.op())),
+    }
+    Ok(())
+}
