@@ -78,7 +78,8 @@ impl Model {
     /// Draws a batch, finds the gradients of its cross-entropy, and takes a step of Adam.
     fn step(&self, data: &Digits) -> Result<()> {
         let (rt, [w1, b1, w2, b2]) = (&self.rt, &self.params);
-        let rows = rt.random_integers([BATCH], 0, data.images.dim(0)? as i64, ndkeel::DType::I32)?;
+        let rows =
+            rt.random_integers([BATCH], 0, data.images.dim(0)? as i64, ndkeel::DType::I32)?;
         let (x, labels) = (data.images.take(&rows, 0)?, data.labels.take(&rows, 0)?);
 
         let dropout = (rt.random_bernoulli([BATCH, HIDDEN], KEEP, F32)? / KEEP)?;
