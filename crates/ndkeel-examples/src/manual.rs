@@ -1,0 +1,22 @@
+//! Compiles and runs the samples in the README and the manual.
+
+#[doc = include_str!("../../../README.md")]
+mod readme {}
+
+#[doc = include_str!("../../../docs/getting-started.md")]
+mod getting_started {}
+
+#[doc = include_str!("../../../docs/tensors.md")]
+mod tensors {}
+
+#[doc = include_str!("../../../docs/helpers.md")]
+mod helpers {}
+
+#[doc = include_str!("../../../docs/surface.md")]
+mod surface {}
+
+#[doc = include_str!("../../../docs/memory.md")]
+mod memory {}
+
+#[doc = include_str!("../../../docs/files.md")]
+mod files {}
