@@ -1,5 +1,6 @@
 //! What a device has to provide.
 
+use std::time::{Duration, Instant};
 use std::{any::Any, fmt::Debug, ops::Range, sync::Arc};
 
 use ndkeel_constants::ConstantCache;
@@ -43,6 +44,14 @@ pub trait Backend: Any + Debug + Send + Sync {
     /// Marks the end of a launch: the device should start on what it has been given.
     fn submit(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Runs `work`, waits for the device, and says how long that took. A device that has a clock of
+    /// its own may leave out what the host spent.
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        let start = Instant::now();
+        work()?;
+        self.context().synchronize().map(|()| start.elapsed())
     }
 
     /// The most inputs and outputs that a fused chain may have together. Zero turns fusion off.

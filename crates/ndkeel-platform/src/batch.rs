@@ -1,6 +1,6 @@
 //! A surface that is planned once and launched many times.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, ops::Range};
 
 use ahash::AHashMap;
@@ -113,12 +113,12 @@ impl Batch {
         for (n, job) in
             (0..schedule.len()).map(|n| (n, schedule.job(n))).filter(|it| !it.1.is_empty())
         {
-            let (route, start) = (routes.get(&n).unwrap_or(&plain), Instant::now());
-            let outcome = executor.perform(route, &job, key.advance(schedule.draw(n)), &mut borrow);
-            outcome.map_err(|error| blame(error, schedule.origin(n), &job))?;
-            context.synchronize()?;
+            let (route, key) = (routes.get(&n).unwrap_or(&plain), key.advance(schedule.draw(n)));
+            let run = &mut || executor.perform(route, &job, key, &mut borrow);
+            let spent = executor.backend().time(run);
+            let spent = spent.map_err(|error| blame(error, schedule.origin(n), &job))?;
             let (count, time) = totals.entry(job.op()).or_insert((0, Duration::ZERO));
-            (*count, *time) = (*count + 1, *time + start.elapsed());
+            (*count, *time) = (*count + 1, *time + spent);
         }
         borrow.commit();
         let mut rows: Vec<_> = totals.into_iter().map(|(op, it)| (op, it.0, it.1)).collect();

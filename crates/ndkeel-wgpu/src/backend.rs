@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ndkeel_constants::ConstantCache;
 use ndkeel_core::{DType, ErrorKind, Result};
@@ -134,6 +135,10 @@ impl Backend for GpuBackend {
 
     fn submit(&self) -> Result<()> {
         self.gpu.flush()
+    }
+
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        self.gpu.time(work)
     }
 
     fn fusion_limit(&self) -> usize {

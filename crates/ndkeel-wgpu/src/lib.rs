@@ -25,6 +25,7 @@ mod backend;
 mod commands;
 mod counters;
 mod device;
+mod download;
 mod kernels;
 mod lower;
 mod options;
@@ -36,6 +37,7 @@ mod wgsl;
 pub use adapter::{AdapterInfo, AdapterKind, adapters};
 pub use backend::GpuBackend;
 pub use counters::Counters;
+pub use download::Download;
 pub use options::{Capabilities, Options};
 /// The version of wgpu whose devices and buffers this crate takes and gives.
 pub use wgpu;

@@ -89,6 +89,12 @@ impl Runtime {
         &self.0.executor
     }
 
+    /// The GPU that it runs on, if it runs on one: the way to its wgpu device and buffers.
+    #[cfg(feature = "wgpu")]
+    pub fn gpu_backend(&self) -> Option<&ndkeel_wgpu::GpuBackend> {
+        (&**self.executor().backend() as &dyn std::any::Any).downcast_ref()
+    }
+
     /// Starts the random ops afresh from a seed.
     pub fn seed(&self, seed: u64) {
         self.context().generator().seed(seed);

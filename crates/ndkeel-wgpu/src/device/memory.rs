@@ -95,8 +95,7 @@ impl Stream for Gpu {
 
     fn poll(&self) -> Result<bool> {
         self.flush()?;
-        let status = self.device.poll(wgpu::PollType::Poll).map_err(|why| self.lost(why))?;
-        self.healthy().map(|()| status.is_queue_empty())
+        self.maintain()
     }
 
     fn flush(&self) -> Result<()> {

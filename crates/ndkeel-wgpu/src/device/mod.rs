@@ -10,6 +10,7 @@ mod pipelines;
 mod readback;
 mod stream;
 mod table;
+mod timer;
 mod uploads;
 
 use std::sync::atomic::AtomicU64;
@@ -24,6 +25,8 @@ pub(crate) use self::memory::{SLAB_GRANULE, SLAB_USAGE, buffer_of};
 use self::pipelines::Pipelines;
 pub(crate) use self::pipelines::{Cases, Slabs};
 use self::readback::Readbacks;
+pub(crate) use self::readback::{Staging, Transfer};
+use self::timer::Timer;
 pub(crate) use self::stream::Queued;
 use self::stream::State;
 pub(crate) use self::table::Table;
@@ -48,6 +51,7 @@ pub(crate) struct Gpu {
     pipelines: Pipelines,
     stream: Mutex<State>,
     readbacks: Readbacks,
+    timer: Mutex<Option<Timer>>,
 }
 
 impl Gpu {
@@ -78,6 +82,7 @@ impl Gpu {
             pipelines,
             stream: Mutex::default(),
             readbacks: Readbacks::default(),
+            timer: Mutex::default(),
         });
         let context = Arc::new(Context::new(id, gpu.clone(), gpu.clone()));
         let hook: Arc<dyn Reclaim> = gpu.clone();
@@ -103,6 +108,12 @@ impl Gpu {
         // Only a poll runs the callback that knows the driver's reason.
         let _ = self.device.poll(wgpu::PollType::Poll);
         self.fail(error!(DeviceLost, "the GPU was lost: {why}"))
+    }
+
+    /// Runs the callbacks that are due, and says whether the device is idle. It never waits.
+    pub(crate) fn maintain(&self) -> Result<bool> {
+        let status = self.device.poll(wgpu::PollType::Poll).map_err(|why| self.lost(why))?;
+        self.healthy().map(|()| status.is_queue_empty())
     }
 
     /// Runs wgpu calls, turning what they would report to the device's handler into an error.

@@ -105,6 +105,9 @@ impl Gpu {
     fn compile(&self, label: &str, shader: &Shader, slabs: usize) -> Result<wgpu::ComputePipeline> {
         let (source, ours) = (shader.link(slabs), shader.is_built_in());
         self.counters.add(|counters| &counters.pipelines, 1);
+        if ours {
+            crate::wgsl::keep(&source);
+        }
         let descriptor = wgpu::ShaderModuleDescriptor {
             label: Some(label),
             source: wgpu::ShaderSource::Wgsl(source.into()),

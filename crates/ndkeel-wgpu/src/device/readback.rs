@@ -50,12 +50,13 @@ impl Readbacks {
 
 /// What wgpu's callback leaves for the reader. Any thread that polls the device may run it.
 #[derive(Default)]
-pub(crate) struct Signal {
+struct Signal {
     state: Mutex<(Option<Result<(), wgpu::BufferAsyncError>>, Option<Waker>)>,
     changed: Condvar,
 }
 
 /// A copy into staging memory that has been submitted.
+#[derive(Clone)]
 pub(crate) struct Transfer {
     signal: Arc<Signal>,
     submission: Option<wgpu::SubmissionIndex>,
@@ -155,7 +156,7 @@ impl Gpu {
     }
 
     /// Blocks until the transfer is over, one way or the other.
-    pub(crate) fn wait(&self, transfer: &Transfer) -> Result<()> {
+    fn wait(&self, transfer: &Transfer) -> Result<()> {
         let submission_index = transfer.submission.clone();
         let waited = self.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
         waited.map_err(|why| self.lost(why))?;
@@ -164,6 +165,13 @@ impl Gpu {
         let mut state = transfer.signal.state.lock();
         transfer.signal.changed.wait_while(&mut state, |state| state.0.is_none());
         Ok(())
+    }
+
+    /// Waits on behalf of a future, and wakes it even if the device is lost.
+    pub(crate) fn watch(&self, transfer: &Transfer) {
+        if self.wait(transfer).is_err() {
+            transfer.signal.set(Err(wgpu::BufferAsyncError));
+        }
     }
 
     /// Shows `take` the bytes of a transfer that is over.
@@ -190,6 +198,15 @@ impl Gpu {
             ));
         }
         Ok(())
+    }
+}
+
+impl Transfer {
+    /// Whether it is over. If not, `waker` is woken when it is.
+    pub(crate) fn is_over(&self, waker: &Waker) -> bool {
+        let mut state = self.signal.state.lock();
+        state.1 = state.0.is_none().then(|| waker.clone());
+        state.0.is_some()
     }
 }
 

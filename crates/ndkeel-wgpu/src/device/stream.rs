@@ -12,6 +12,7 @@ use ndkeel_core::Result;
 use ndkeel_memory::Block;
 
 use super::hazards::Hazards;
+use super::timer::Timer;
 use super::uploads::{Chunk, SMALL_CHUNK, SMALL_CHUNKS, Uploads};
 use super::{Gpu, Table};
 use crate::lower::{Operand, Task, Tasks};
@@ -58,6 +59,7 @@ pub(super) struct State {
     in_flight: VecDeque<wgpu::SubmissionIndex>,
     /// Whether a kernel may have recorded a fault since the last look.
     may_fault: bool,
+    timer: Option<Timer>,
     /// Blocks to drop once the lock is released.
     done: Vec<Block>,
 }
@@ -220,13 +222,23 @@ impl Stream<'_> {
     pub(crate) fn dispatch(&mut self, table: &Table, schedule: &Schedule) {
         self.gpu.counters.add(|counters| &counters.dispatches, schedule.dispatches.len());
         self.state.may_fault |= schedule.checks;
-        let mut pass = self.encoder().begin_compute_pass(&wgpu::ComputePassDescriptor::default());
+        let mut timer = self.state.timer.take();
+        let timestamp_writes = timer.as_mut().and_then(Timer::next_pass);
+        let descriptor = wgpu::ComputePassDescriptor { label: Some("ndkeel"), timestamp_writes };
+        let mut pass = self.encoder().begin_compute_pass(&descriptor);
         for dispatch in &schedule.dispatches {
             pass.set_pipeline(&dispatch.pipeline);
             pass.set_bind_group(0, &table.group, &[dispatch.header]);
             pass.set_bind_group(1, &dispatch.slabs, &[]);
             pass.dispatch_workgroups(dispatch.groups, 1, 1);
         }
+        drop(pass);
+        self.state.timer = timer;
+    }
+
+    /// Starts or stops the timing of passes.
+    pub(super) fn swap_timer(&mut self, timer: Option<Timer>) -> Option<Timer> {
+        mem::replace(&mut self.state.timer, timer)
     }
 
     /// Hands everything so far to the device.

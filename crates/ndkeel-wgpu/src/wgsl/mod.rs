@@ -8,6 +8,8 @@ mod emit;
 mod link;
 
 use std::fmt::Write;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 
 use ndkeel_core::DType;
 
@@ -81,6 +83,17 @@ impl Shader {
             }
             None => format!("{enable}{linked}"),
         }
+    }
+}
+
+/// Writes a module to the folder that `NDKEEL_WGSL_DIR` names, if it names one, for people and for
+/// other compilers to read.
+pub(crate) fn keep(module: &str) {
+    let Some(folder) = std::env::var_os("NDKEEL_WGSL_DIR") else { return };
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(module);
+    let path = Path::new(&folder).join(format!("{hash:016x}.wgsl"));
+    if let Err(error) = std::fs::write(&path, module) {
+        tracing::warn!(path = %path.display(), %error, "cannot keep a shader");
     }
 }
 

@@ -37,8 +37,10 @@ fn many_quarter_turns_$F(angle: $F) -> vec2<$F> {
     let first = u32(exponent_$F(angle) - select(23, 52, DOUBLE_$F) + 62);
     var carry = vec2(0u);
     var turns = vec4(0u);
-    for (var word = first / 32u + 6u; word > first / 32u; word--) {
-        let pair = vec2(TWO_OVER_PI[word], TWO_OVER_PI[word - 1u]);
+    var pair = vec2(0u);
+    // The first turn only fills the pair. It adds less than the last bit that is kept.
+    for (var word = first / 32u + 7u; word > first / 32u; word--) {
+        pair = vec2(pair.y, TWO_OVER_PI[word - 1u]);
         let bits = shift_left_uint64(pair, vec2(first % 32u, 0u)).y;
         let low = add_uint64(full_product(significand.x, bits), vec2(carry.x, 0u));
         carry = add_uint64(full_product(significand.y, bits), vec2(carry.y, 0u));

@@ -9,19 +9,32 @@ use crate::moving::{Moving, Point};
 use crate::operand::{Input, Sealed};
 use crate::{Operand, Runtime};
 
+type Reading = std::pin::Pin<Box<dyn Future<Output = Result<Vec<u8>>> + Send>>;
+
 impl Tensor {
     /// The elements in row-major order. `T` must be its dtype.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         ensure!(T::DTYPE == self.dtype, DType, "cannot read {self:?} as {}", T::DTYPE);
-        let bytes = self.to_bytes()?;
-        let mut values = reserved(bytes.len() / size_of::<T>())?;
-        match self.dtype {
-            DType::Bool => values.extend(bytes.iter().map(|&byte| T::from_scalar(byte.into()))),
-            _ => values.extend(
-                bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned::<T>),
-            ),
+        elements(&self.to_bytes()?)
+    }
+
+    /// [`to_vec`](Self::to_vec) without waiting for a GPU. The future gives the values as they are
+    /// at this call, and works on any executor.
+    pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
+        let started = self.start_reading::<T>();
+        async move { elements(&started?.await?) }
+    }
+
+    fn start_reading<T: Element>(&self) -> Result<Reading> {
+        ensure!(T::DTYPE == self.dtype, DType, "cannot read {self:?} as {}", T::DTYPE);
+        #[cfg(feature = "wgpu")]
+        if let Some(gpu) = self.runtime.gpu_backend() {
+            self.runtime.recordings().forbid("reading a tensor")?;
+            let dense = self.settled()?.contiguous()?;
+            let span = dense.array()?.bytes();
+            return Ok(Box::pin(gpu.download(&dense.block.sub_block(span.start, span.len())?)?));
         }
-        Ok(values)
+        Ok(Box::pin(std::future::ready(self.to_bytes())))
     }
 
     /// The only element, converted to `T` as `astype` would.
@@ -86,6 +99,17 @@ impl Tensor {
 }
 
 /// An empty vector with room for `len`, or an error where `Vec` would abort.
+fn elements<T: Element>(bytes: &[u8]) -> Result<Vec<T>> {
+    let mut values = reserved(bytes.len() / size_of::<T>())?;
+    match T::DTYPE {
+        DType::Bool => values.extend(bytes.iter().map(|&byte| T::from_scalar(byte.into()))),
+        _ => values.extend(
+            bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned::<T>),
+        ),
+    }
+    Ok(values)
+}
+
 fn reserved<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let refused = |_| error!(Io, "the host has no room for {} bytes", len * size_of::<T>());

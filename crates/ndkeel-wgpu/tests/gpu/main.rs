@@ -1,0 +1,50 @@
+//! What only a GPU can get wrong: its limits, its queue, its failures and its shaders. Whether each
+//! op gives the right numbers is for the conformance suite.
+
+mod failures;
+mod helpers;
+mod launches;
+mod limits;
+mod sharing;
+
+use ndkeel::{DType, Result, Runtime, Scalar, Tensor};
+use ndkeel_wgpu::{Counters, Options};
+
+/// A runtime that may not fall back to the host, or none on a machine with no adapter.
+fn open(options: Options) -> Option<Runtime> {
+    ndkeel_testkit::present("gpu", Runtime::builder().gpu(options).strict(true).build())
+}
+
+/// What `work` asks of the driver.
+fn cost(rt: &Runtime, work: impl FnOnce() -> Result<()>) -> Result<Counters> {
+    let gpu = rt.gpu_backend().expect("it is a GPU");
+    let before = gpu.totals();
+    work()?;
+    Ok(gpu.totals().since(before))
+}
+
+/// Whole numbers from 0 to 100 with no short period, which every dtype holds exactly.
+fn numbers(rt: &Runtime, shape: &[usize], dtype: DType) -> Result<Tensor> {
+    let values = (0..shape.iter().product::<usize>()).map(|i| (i * i / 7 + 3 * i) % 101);
+    let bits = values.map(|value| Scalar::from(value).to_bits(dtype).to_le_bytes());
+    let bytes: Vec<u8> = bits.flat_map(|bytes| bytes.into_iter().take(dtype.size())).collect();
+    rt.from_bytes(dtype, shape, &bytes)
+}
+
+/// Panics unless the tensors are alike, with floats allowed to differ by rounding.
+fn assert_agree(what: &str, got: &Tensor, want: &Tensor) -> Result<()> {
+    assert_eq!((got.dtype(), got.shape()), (want.dtype(), want.shape()), "{what}");
+    let tolerance = match got.dtype() {
+        DType::F16 | DType::BF16 => 1e-2,
+        DType::F32 => 1e-4,
+        DType::F64 => 1e-11,
+        _ => 0.0,
+    };
+    let (dtype, got, want) = (got.dtype(), got.to_bytes()?, want.to_bytes()?);
+    for (k, (got, want)) in Scalar::decode(dtype, &got).zip(Scalar::decode(dtype, &want)).enumerate() {
+        let (a, b) = (got.to_f64(), want.to_f64());
+        let near = (a - b).abs() < tolerance * b.abs().max(1.0) || a.is_nan() && b.is_nan();
+        assert!(got == want || near, "{what}: element {k} is {got}, not {want}");
+    }
+    Ok(())
+}
