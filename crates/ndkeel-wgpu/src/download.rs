@@ -80,7 +80,8 @@ impl Future for Download {
             let transfers: Vec<_> = self.pieces.iter().map(|piece| piece.1.clone()).collect();
             let watch = move || transfers.iter().for_each(|transfer| gpu.watch(transfer));
             let started = thread::Builder::new().name("ndkeel download".into()).spawn(watch);
-            started.map_err(|why| error!(Io, "cannot start a thread to wait for the GPU: {why}"))?;
+            started
+                .map_err(|why| error!(Io, "cannot start a thread to wait for the GPU: {why}"))?;
         }
         Poll::Pending
     }

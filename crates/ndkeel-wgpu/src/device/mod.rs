@@ -26,10 +26,10 @@ use self::pipelines::Pipelines;
 pub(crate) use self::pipelines::{Cases, Slabs};
 use self::readback::Readbacks;
 pub(crate) use self::readback::{Staging, Transfer};
-use self::timer::Timer;
 pub(crate) use self::stream::Queued;
 use self::stream::State;
 pub(crate) use self::table::Table;
+use self::timer::Timer;
 use crate::options::Opened;
 use crate::{AdapterInfo, Capabilities, Counters};
 

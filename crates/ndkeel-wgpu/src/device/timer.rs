@@ -61,12 +61,17 @@ impl Gpu {
         let ticks: u64 = stamps.iter().map(|[start, end]| end.saturating_sub(*start)).sum();
         let nanoseconds = ticks as f64 * f64::from(self.queue.get_timestamp_period());
         // Some drivers offer timestamps and then give zeros or nonsense.
-        Ok(Some(Duration::from_nanos(nanoseconds as u64)).filter(|it| !it.is_zero() && *it <= waited).unwrap_or(waited))
+        Ok(Some(Duration::from_nanos(nanoseconds as u64))
+            .filter(|it| !it.is_zero() && *it <= waited)
+            .unwrap_or(waited))
     }
 
     fn new_timer(&self) -> Result<Timer> {
-        let descriptor =
-            wgpu::QuerySetDescriptor { label: Some("ndkeel"), ty: wgpu::QueryType::Timestamp, count: 2 * PASSES };
+        let descriptor = wgpu::QuerySetDescriptor {
+            label: Some("ndkeel"),
+            ty: wgpu::QueryType::Timestamp,
+            count: 2 * PASSES,
+        };
         let queries = self.guarded(|| self.device.create_query_set(&descriptor))?;
         let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
         Ok(Timer { queries, resolved: self.buffer(16 * PASSES as usize, usage)?, passes: 0 })

@@ -24,7 +24,11 @@ fn a_destroyed_device_gives_device_lost() -> Result<()> {
         pollster::block_on(x.to_vec_async::<f32>()).map(drop),
     ];
     for (k, failure) in failures.into_iter().enumerate() {
-        assert_eq!(failure.clone().map_err(|it| it.kind()), Err(ErrorKind::DeviceLost), "{k}: {failure:?}");
+        assert_eq!(
+            failure.clone().map_err(|it| it.kind()),
+            Err(ErrorKind::DeviceLost),
+            "{k}: {failure:?}"
+        );
     }
     Ok(())
 }
@@ -61,7 +65,10 @@ fn a_missing_adapter_is_named_with_those_that_exist() {
     let adapters = ndkeel_wgpu::adapters();
     let advice = adapters.first().map_or("install", |adapter| adapter.name());
     assert!(refusal.to_string().contains(advice), "{refusal}");
-    assert_eq!(GpuBackend::new(Options::new().max_binding(8)).unwrap_err().kind(), ErrorKind::Argument);
+    assert_eq!(
+        GpuBackend::new(Options::new().max_binding(8)).unwrap_err().kind(),
+        ErrorKind::Argument
+    );
 }
 
 #[test]
@@ -69,9 +76,11 @@ fn dropping_a_runtime_with_queued_jobs_releases_the_device() -> Result<()> {
     let Some(rt) = open(Options::new()) else { return Ok(()) };
     let witness = std::sync::Arc::new(());
     let held = witness.clone();
-    rt.gpu_backend().expect("it is a GPU").device().on_uncaptured_error(std::sync::Arc::new(move |_| {
-        let _ = &held;
-    }));
+    rt.gpu_backend().expect("it is a GPU").device().on_uncaptured_error(std::sync::Arc::new(
+        move |_| {
+            let _ = &held;
+        },
+    ));
     drop((numbers(&rt, &[64], F32)?.add(1.0)?, rt));
     assert_eq!(std::sync::Arc::strong_count(&witness), 1);
     Ok(())

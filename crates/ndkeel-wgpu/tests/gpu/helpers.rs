@@ -11,7 +11,8 @@ use ndkeel_wgpu::{Options, wgpu};
 use crate::{assert_agree, numbers, open};
 
 fn define(rt: &Runtime, name: &str, source: &str) -> Result<Op> {
-    let like_the_first = CustomOp::new(name, |inputs, _| Ok((inputs[0].dtype(), inputs[0].shape().into())));
+    let like_the_first =
+        CustomOp::new(name, |inputs, _| Ok((inputs[0].dtype(), inputs[0].shape().into())));
     rt.helpers().define(like_the_first.wgsl(source))
 }
 
@@ -24,7 +25,8 @@ fn a_wgsl_op_runs_on_any_view_among_built_in_ops() -> Result<()> {
         fn element(i: u32) -> f32 { return plus(in0(i) * real(0), in1(i + u32(index(0)))) * table; }";
     define(&rt, "blend", source)?;
     let (x, y) = (numbers(&rt, &[7, 5], F16)?.t()?, numbers(&rt, &[34], F16)?);
-    let blend = || rt.call("blend", &[x.negative()?.into(), (&y).into(), 0.5.into(), 1.into()], &[])?.abs();
+    let blend =
+        || rt.call("blend", &[x.negative()?.into(), (&y).into(), 0.5.into(), 1.into()], &[])?.abs();
     let shifted = y.narrow(0, 1, 33)?.pad(&[[0, 2]], 0.0)?.reshape([5, 7])?;
     let want = x.multiply(-0.5)?.add(shifted)?.abs()?;
     assert_agree("eager", &blend()?, &want)?;
@@ -70,7 +72,11 @@ impl Helper for Clear {
     fn invoke(&self, call: &mut Invocation<'_>) -> Result<()> {
         let (buffer, bytes) = call.buffer::<wgpu::Buffer>(call.job().output())?;
         let (buffer, start) = (buffer.clone(), bytes.start + self.0);
-        call.encoder::<wgpu::CommandEncoder>()?.clear_buffer(&buffer, start, Some(bytes.end - start));
+        call.encoder::<wgpu::CommandEncoder>()?.clear_buffer(
+            &buffer,
+            start,
+            Some(bytes.end - start),
+        );
         Ok(())
     }
 }

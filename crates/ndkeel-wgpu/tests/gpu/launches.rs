@@ -40,9 +40,16 @@ fn ten_thousand_mixed_jobs_take_one_submission_and_few_dispatches() -> Result<()
     let replay = cost(&rt, || plan.launch())?;
     assert_eq!(replay.submissions, 1);
     assert!(replay.dispatches <= 50, "{replay:?}");
-    assert_eq!((replay.buffers, replay.bind_groups, replay.pipelines, replay.table_bytes), (0, 0, 0, 0));
+    assert_eq!(
+        (replay.buffers, replay.bind_groups, replay.pipelines, replay.table_bytes),
+        (0, 0, 0, 0)
+    );
     let expected = small_ops(&Runtime::cpu()?)?;
-    results.iter().zip(&expected).step_by(13).try_for_each(|(got, want)| assert_agree("a job", got, want))
+    results
+        .iter()
+        .zip(&expected)
+        .step_by(13)
+        .try_for_each(|(got, want)| assert_agree("a job", got, want))
 }
 
 #[test]
@@ -52,7 +59,8 @@ fn a_replay_sends_only_what_changed_and_creates_nothing() -> Result<()> {
     let (position, others) = (rt.integer(0..=39)?, numbers(&rt, &[500, 8], F32)?);
     let (plan, (doubled, _kept)) = rt.record(|| {
         cache.narrow(0, &position, 1)?.assign(&row)?;
-        let kept = (0..500).map(|k| others.narrow(0, k, 1)?.multiply(2.0)).collect::<Result<Vec<_>>>()?;
+        let kept =
+            (0..500).map(|k| others.narrow(0, k, 1)?.multiply(2.0)).collect::<Result<Vec<_>>>()?;
         Ok((cache.narrow(0, 0, &position + 1)?.multiply(2.0)?, kept))
     })?;
     let mut expected = Vec::new();
@@ -97,7 +105,10 @@ fn a_write_does_not_overtake_the_jobs_before_it() -> Result<()> {
     let after = x.add(10)?;
     x.in_place().add(10)?;
     x.narrow(0, 0, 1)?.write(&[0])?;
-    assert_eq!([before.to_vec::<i32>()?, after.to_vec()?, x.to_vec()?], [[11, 12], [13, 14], [0, 14]]);
+    assert_eq!(
+        [before.to_vec::<i32>()?, after.to_vec()?, x.to_vec()?],
+        [[11, 12], [13, 14], [0, 14]]
+    );
     Ok(())
 }
 
@@ -106,7 +117,8 @@ fn transfers_reuse_their_staging_memory() -> Result<()> {
     let Some(rt) = open(Options::new()) else { return Ok(()) };
     let values: Vec<u32> = (0..5_000_001).collect();
     let x = rt.tensor(&values, [values.len()])?;
-    let round_trip = || x.write(&values).and_then(|()| x.to_vec::<u32>()).map(|read| assert!(read == values));
+    let round_trip =
+        || x.write(&values).and_then(|()| x.to_vec::<u32>()).map(|read| assert!(read == values));
     round_trip()?;
     assert_eq!(cost(&rt, round_trip)?.buffers, 0);
     Ok(())
@@ -135,6 +147,9 @@ fn a_profile_times_each_op() -> Result<()> {
     let x = numbers(&rt, &[1000], F32)?;
     let (plan, doubled) = rt.record(|| x.multiply(2.0))?;
     let profile = plan.profile()?;
-    assert!(matches!(profile[..], [(ndkeel::Op::MULTIPLY, 1, time)] if !time.is_zero()), "{profile:?}");
+    assert!(
+        matches!(profile[..], [(ndkeel::Op::MULTIPLY, 1, time)] if !time.is_zero()),
+        "{profile:?}"
+    );
     assert_agree("the result", &doubled, &x.add(&x)?)
 }

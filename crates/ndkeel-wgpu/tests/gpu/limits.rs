@@ -28,14 +28,20 @@ const SMALL: &[Program] = &[
         let x = numbers(rt, &[700], I64)?.subtract(50)?;
         x.multiply(0x1234_5678_9abc_def1_i64)?.floor_divide(x.multiply(1_000_003)?)
     }),
-    ("float64 as bits", |rt| numbers(rt, &[20, 30], F64)?.t()?.tril(2)?.pad(&[[1, 2], [0, 3]], 0.1)),
+    ("float64 as bits", |rt| {
+        numbers(rt, &[20, 30], F64)?.t()?.tril(2)?.pad(&[[1, 2], [0, 3]], 0.1)
+    }),
     ("a chain over many blocks", |rt| {
         let terms = (0..17).map(|k| numbers(rt, &[250 - k], F32)?.narrow(0, 0, 230));
         let terms = terms.collect::<Result<Vec<_>>>()?;
         terms[1..].iter().try_fold(terms[0].clone(), |sum, term| sum.add(term))
     }),
-    ("concat", |rt| Tensor::concat(&[numbers(rt, &[31, 17], F16)?, numbers(rt, &[40, 31], F16)?.t()?], 1)),
-    ("stack", |rt| Tensor::stack(&[numbers(rt, &[31, 47], Bool)?, numbers(rt, &[47, 31], Bool)?.t()?], 1)),
+    ("concat", |rt| {
+        Tensor::concat(&[numbers(rt, &[31, 17], F16)?, numbers(rt, &[40, 31], F16)?.t()?], 1)
+    }),
+    ("stack", |rt| {
+        Tensor::stack(&[numbers(rt, &[31, 47], Bool)?, numbers(rt, &[47, 31], Bool)?.t()?], 1)
+    }),
     ("triu", |rt| numbers(rt, &[3, 25, 30], BF16)?.triu(-2)),
     ("arange", |rt| rt.arange(-5, 3000, 3, I32)),
     ("linspace", |rt| rt.linspace(-1.0, 1.0, 1001, F32)),
@@ -72,7 +78,9 @@ const SMALL: &[Program] = &[
 const LARGE: &[Program] = &[
     ("vectors with a tail", |rt| numbers(rt, &[40_003], F32)?.multiply(0.5)),
     ("vectors of halves", |rt| numbers(rt, &[300, 128], F16)?.add(numbers(rt, &[300, 1], F16)?)),
-    ("wide to narrow", |rt| numbers(rt, &[40_003], I64)?.less(numbers(rt, &[40_003], I64)?.flip(..)?)),
+    ("wide to narrow", |rt| {
+        numbers(rt, &[40_003], I64)?.less(numbers(rt, &[40_003], I64)?.flip(..)?)
+    }),
     ("narrow to wide", |rt| numbers(rt, &[40_003], I16)?.astype(I64)),
     ("rows that do not align", |rt| numbers(rt, &[300, 131], U8)?.add(numbers(rt, &[131], U8)?)),
     ("transposed tiles", |rt| numbers(rt, &[3, 101, 131], F32)?.t()?.astype(F16)),

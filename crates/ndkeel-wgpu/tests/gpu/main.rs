@@ -41,7 +41,9 @@ fn assert_agree(what: &str, got: &Tensor, want: &Tensor) -> Result<()> {
         _ => 0.0,
     };
     let (dtype, got, want) = (got.dtype(), got.to_bytes()?, want.to_bytes()?);
-    for (k, (got, want)) in Scalar::decode(dtype, &got).zip(Scalar::decode(dtype, &want)).enumerate() {
+    for (k, (got, want)) in
+        Scalar::decode(dtype, &got).zip(Scalar::decode(dtype, &want)).enumerate()
+    {
         let (a, b) = (got.to_f64(), want.to_f64());
         let near = (a - b).abs() < tolerance * b.abs().max(1.0) || a.is_nan() && b.is_nan();
         assert!(got == want || near, "{what}: element {k} is {got}, not {want}");

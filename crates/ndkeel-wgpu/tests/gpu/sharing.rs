@@ -7,7 +7,12 @@ use ndkeel_wgpu::{Options, wgpu};
 use crate::{numbers, open};
 
 fn buffer(device: &wgpu::Device, size: u64, usage: wgpu::BufferUsages) -> wgpu::Buffer {
-    device.create_buffer(&wgpu::BufferDescriptor { label: None, size, usage, mapped_at_creation: false })
+    device.create_buffer(&wgpu::BufferDescriptor {
+        label: None,
+        size,
+        usage,
+        mapped_at_creation: false,
+    })
 }
 
 #[test]
@@ -16,7 +21,8 @@ fn an_application_s_device_and_buffers_are_used_with_no_copy() -> Result<()> {
     let Some(owner) = open(Options::new()) else { return Ok(()) };
     let application = owner.gpu_backend().expect("it is a GPU");
     let (device, queue) = (application.device(), application.queue());
-    let rt = open(Options::new().device(device.clone(), queue.clone())).expect("the device is open");
+    let rt =
+        open(Options::new().device(device.clone(), queue.clone())).expect("the device is open");
     let gpu = rt.gpu_backend().expect("it is a GPU");
 
     let shared = buffer(device, 16, Usage::STORAGE | Usage::COPY_SRC | Usage::COPY_DST);
@@ -31,7 +37,8 @@ fn an_application_s_device_and_buffers_are_used_with_no_copy() -> Result<()> {
 
     let destroyed = buffer(device, 16, shared.usage());
     destroyed.destroy();
-    for unfit in [buffer(device, 16, Usage::STORAGE), buffer(device, 20, shared.usage()), destroyed] {
+    for unfit in [buffer(device, 16, Usage::STORAGE), buffer(device, 20, shared.usage()), destroyed]
+    {
         assert_eq!(gpu.adopt(unfit).unwrap_err().kind(), ErrorKind::Argument);
     }
     assert_eq!(x.add(1)?.to_vec::<u32>()?, [2, 5, 10, 17]);

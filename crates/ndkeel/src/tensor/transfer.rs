@@ -98,7 +98,6 @@ impl Tensor {
     }
 }
 
-/// An empty vector with room for `len`, or an error where `Vec` would abort.
 fn elements<T: Element>(bytes: &[u8]) -> Result<Vec<T>> {
     let mut values = reserved(bytes.len() / size_of::<T>())?;
     match T::DTYPE {
@@ -110,6 +109,7 @@ fn elements<T: Element>(bytes: &[u8]) -> Result<Vec<T>> {
     Ok(values)
 }
 
+/// An empty vector with room for `len`, or an error where `Vec` would abort.
 fn reserved<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
     let refused = |_| error!(Io, "the host has no room for {} bytes", len * size_of::<T>());

@@ -104,7 +104,10 @@ pub(super) fn random(
         Distribution::Integers { low, count } => (Rule::Integers, [low as u64, count, 0, 0]),
         Distribution::Bernoulli { threshold } => (Rule::Bernoulli, [threshold, 0, 0, 0]),
         _ => {
-            return Err(ndkeel_core::error!(Unsupported, "there is no kernel for {distribution:?}"));
+            return Err(ndkeel_core::error!(
+                Unsupported,
+                "there is no kernel for {distribution:?}"
+            ));
         }
     };
     numbered(lowering, rule, out, &|task| {
