@@ -35,6 +35,9 @@ impl Choice {
         if self.no_helpers {
             runtime.helpers().set_enabled(false);
         }
+        if std::env::var_os("NDKEEL_BLAS").is_some_and(|library| !library.is_empty()) {
+            ndkeel_blas::Blas::load().register(runtime.helpers());
+        }
         Ok(runtime)
     }
 }

@@ -66,7 +66,10 @@ struct Array {
 impl Array {
     fn operand(&self) -> Operand<'_> {
         let skipped = self.layout.view().offset() * self.dtype.size();
-        let start = self.block.host_ptr().unwrap().as_ptr().wrapping_add(skipped);
+        let start = match self.layout.view().is_empty() {
+            true => std::ptr::dangling_mut::<u64>().cast(),
+            false => self.block.host_ptr().unwrap().as_ptr().wrapping_add(skipped),
+        };
         Operand { start: Ptr(start), dtype: self.dtype, view: self.layout.view() }
     }
 

@@ -122,7 +122,10 @@ impl Routines {
     /// Copies any matrix into panels of the type of the sums.
     #[inline]
     pub(super) unsafe fn pack(&self, from: Matrix, size: [usize; 2], to: Panels) {
-        (self.reading(from.dtype).copy)(&from, size, &to);
+        // An empty operand may have no memory at all.
+        if size[0] > 0 && size[1] > 0 {
+            (self.reading(from.dtype).copy)(&from, size, &to);
+        }
     }
 
     /// Copies any matrix into contiguous rows of the type of the sums.
