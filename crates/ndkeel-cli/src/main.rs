@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 mod bench;
+mod check;
 mod devices;
 mod eval;
 mod expression;
@@ -29,6 +30,8 @@ enum Command {
     Devices(devices::Options),
     /// List the ops
     Ops(ops::Options),
+    /// Check a device against a float64 reference
+    Check(check::Options),
     /// Measure a device's bandwidth, arithmetic and launch cost
     Bench(bench::Options),
 }
@@ -38,6 +41,7 @@ fn main() -> ExitCode {
         Command::Eval(options) => eval::report(&options),
         Command::Devices(options) => devices::report(&options),
         Command::Ops(options) => Ok(ops::report(&options)),
+        Command::Check(options) => check::report(&options),
         Command::Bench(options) => bench::report(&options),
     };
     match output.and_then(|text| print(&text)) {
