@@ -33,7 +33,7 @@ const PROJECTS: [Project; 4] = [
     },
     Project {
         name: "constants",
-        dependencies: &[("ndkeel-memory", ""), ("ndkeel-constants", "")],
+        dependencies: &[("ndkeel-core", ""), ("ndkeel-memory", ""), ("ndkeel-constants", "")],
         without: &["ndkeel-ops", "wgpu", "rayon"],
     },
     Project {

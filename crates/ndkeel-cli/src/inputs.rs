@@ -1,15 +1,13 @@
 //! The `NAME=FILE` arguments of `ndkeel eval`.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-use ndkeel::{Runtime, Tensor};
+use ndkeel::Runtime;
 use ndkeel_core::{Result, ensure};
 use ndkeel_io::TensorFile;
 
 use crate::expression;
-
-pub(crate) type Inputs<'a> = BTreeMap<&'a str, Tensor>;
+use crate::machine::Inputs;
 
 #[derive(Clone)]
 pub(crate) struct Input {

@@ -1,11 +1,15 @@
 //! The stack machine that runs an expression's steps. Ops go to the runtime by name, and plain
 //! numbers follow Python's arithmetic.
 
+use std::collections::BTreeMap;
+
 use ndkeel::{DType, Runtime, Tensor, Value};
 use ndkeel_core::{Error, Result, error};
 
 use crate::expression::{Operator, Step};
-use crate::inputs::Inputs;
+
+/// The tensors that an expression may name.
+pub(crate) type Inputs<'a> = BTreeMap<&'a str, Tensor>;
 
 pub(crate) fn run(runtime: &Runtime, steps: &[Step], inputs: &Inputs) -> Result<Tensor> {
     let (mut stack, mut labels) = (Vec::new(), Vec::new());
