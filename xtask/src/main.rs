@@ -4,10 +4,12 @@
 mod ci;
 mod consumer;
 mod features;
+mod gpu;
 mod lint;
 mod loom;
 mod msrv;
 mod semver;
+mod shaders;
 mod shell;
 mod test;
 mod tidy;
@@ -28,6 +30,8 @@ enum Command {
     Consumer,
     /// Check each crate with no features, and with each feature alone
     Features,
+    /// Run the conformance suite on every GPU adapter, and print a matrix
+    Gpu(gpu::Options),
     /// Run rustfmt, clippy and rustdoc, and ruff and mypy on Python source
     Lint,
     /// Check the borrow protocol and the constant cache in every interleaving of a few threads
@@ -36,6 +40,8 @@ enum Command {
     Msrv(msrv::Options),
     /// Check the public API against an earlier commit, with cargo-semver-checks
     Semver(semver::Options),
+    /// Translate every shader that the tests generate to SPIR-V, MSL and HLSL
+    Shaders(shaders::Options),
     /// Run all tests, and say which could not run on this machine
     Test(test::Options),
     /// Check the crate graph and the layout of the source
@@ -49,10 +55,12 @@ fn main() -> ExitCode {
         Command::Ci(options) => ci::run(&options),
         Command::Consumer => consumer::run(),
         Command::Features => features::run(),
+        Command::Gpu(options) => gpu::run(&options),
         Command::Lint => lint::run(),
         Command::Loom => loom::run(),
         Command::Msrv(options) => msrv::run(&options),
         Command::Semver(options) => semver::run(&options),
+        Command::Shaders(options) => shaders::run(&options),
         Command::Test(options) => test::run(&options),
         Command::Tidy => tidy::run(),
         Command::Valgrind(options) => valgrind::run(&options),

@@ -24,6 +24,9 @@ pub(crate) struct Choice {
     /// Use only the built-in kernels
     #[arg(long)]
     no_helpers: bool,
+    /// Hold a GPU to WebGPU's default limits, with no optional feature
+    #[arg(long)]
+    default_limits: bool,
 }
 
 impl Choice {
@@ -31,7 +34,14 @@ impl Choice {
         if let Some(threads) = self.threads {
             builder = builder.threads(threads.get());
         }
-        let runtime = builder.device(&self.device).build()?;
+        builder = builder.device(&self.device);
+        #[cfg(feature = "wgpu")]
+        if self.default_limits && self.device != "cpu" {
+            let index = self.device.strip_prefix("gpu:").and_then(|index| index.parse().ok());
+            let options = ndkeel::gpu::Options::new().default_limits();
+            builder = builder.gpu(options.index(index.unwrap_or(0)));
+        }
+        let runtime = builder.build()?;
         if self.no_helpers {
             runtime.helpers().set_enabled(false);
         }

@@ -5,6 +5,8 @@
 //! are aligned, and `transpose` where they read across the grain.
 
 mod scalar;
+#[cfg(test)]
+mod tests;
 mod transpose;
 mod vector;
 

@@ -10,10 +10,10 @@ use crate::lower::{Kernel, Lowering, Operand, Walk};
 use crate::wgsl::{Recipe, Shader, Stores, switch};
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Elementwise {
-    recipe: Recipe,
+pub(super) struct Elementwise {
+    pub(super) recipe: Recipe,
     /// Whether it serves small jobs, which share shaders.
-    small: bool,
+    pub(super) small: bool,
 }
 
 /// A job of a few elements should not leave most of a large workgroup idle.

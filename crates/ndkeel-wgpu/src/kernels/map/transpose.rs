@@ -8,7 +8,7 @@ const LANES: usize = 256;
 const TILE: usize = 32;
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Transposing(Recipe);
+pub(super) struct Transposing(pub(super) Recipe);
 
 /// Lowers the job if it is such a one, and says whether it did.
 pub(super) fn lower(

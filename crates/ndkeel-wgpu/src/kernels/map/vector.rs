@@ -15,7 +15,7 @@ const QUAD: usize = 16;
 
 /// How an operand's elements lie along a lane's run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Lie {
+pub(super) enum Lie {
     /// Side by side, and aligned.
     Packed,
     /// In one place.
@@ -24,9 +24,9 @@ enum Lie {
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Vectorised {
-    recipe: Recipe,
-    operands: SmallVec<[Lie; 8]>,
+pub(super) struct Vectorised {
+    pub(super) recipe: Recipe,
+    pub(super) operands: SmallVec<[Lie; 8]>,
 }
 
 /// The elements in a lane's run: a quad of the narrowest output.
