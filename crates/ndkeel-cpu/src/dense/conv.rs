@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use ndkeel_core::Result;
 
+use super::depthwise::Depthwise;
 use super::filters::Filters;
 use super::frozen::Frozen;
 use super::matrix::Matrix;
-use super::micro::{Patches, Routines};
+use super::micro::{Patches, Routines, Source};
 use super::output::{Output, Tile};
 use super::product::{Multiplier, Product, Right};
 use super::stencil::{Kind, Stencil};
@@ -20,6 +21,7 @@ use crate::scratch::Scratch;
 use crate::walk::Operand;
 
 /// What a convolution and a pool have in common.
+#[derive(Clone)]
 pub(super) struct Images {
     pub routines: &'static Routines,
     pub windows: Windows,
@@ -62,6 +64,15 @@ impl Images {
         }
     }
 
+    pub(super) fn source(&self) -> Source {
+        let dtype = self.planes.dtype;
+        Source {
+            load_any: self.routines.reading(dtype).load_any,
+            size: dtype.size() as isize,
+            step: self.windows.lane_step(),
+        }
+    }
+
     /// An image's planes from a channel on.
     pub(super) fn planes(&self, image: usize, channel: usize) -> Matrix {
         self.planes.shifted(image as isize * self.steps[0]).at(channel, 0)
@@ -89,7 +100,10 @@ pub(super) fn lower(
     let [inputs, outputs] = images.channels.map(|count| count / groups);
     let filters = Filters::new(weight, bias);
     if inputs == 1 && outputs <= DEPTHWISE_FILTERS {
-        slot.put(Stencil::new(images, Kind::Depthwise(filters)));
+        match Depthwise::new(&images, &filters) {
+            Some(kernel) => slot.put(kernel),
+            None => slot.put(Stencil::new(images, Kind::Depthwise(filters))),
+        }
     } else if groups == 1 && Winograd::suits(&images) {
         let mut kernel = Winograd::new(images, filters);
         if let Some(frozen) = frozen {
@@ -164,7 +178,7 @@ impl Kernel for Conv {
             let tile = self.images.tile(image, top..top + rows.len(), pixels.clone());
             let gather = |rows, to| {
                 let patches = Patches { windows, planes, rows, pixels: pixels.clone(), to };
-                (routines.reading(planes.dtype).patches)(&patches);
+                (routines.patches)(&patches, self.images.source());
             };
             let product = Product {
                 rows: rows.len(),

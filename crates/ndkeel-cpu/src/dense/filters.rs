@@ -19,7 +19,7 @@ pub(super) struct Filters {
     /// The elements between filters and between channels.
     steps: [isize; 2],
     /// The matrix, unless it has to be made.
-    in_place: Option<Matrix>,
+    pub in_place: Option<Matrix>,
     /// A column.
     pub bias: Option<Matrix>,
 }

@@ -17,6 +17,7 @@
 mod attention;
 mod batch;
 mod conv;
+mod depthwise;
 mod filters;
 mod frozen;
 mod matmul;

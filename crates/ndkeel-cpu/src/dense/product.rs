@@ -184,7 +184,9 @@ impl Multiplier {
                 let sums = product.sums.at(first, 0);
                 let addend = match product.addend.map(|addend| addend.at(first, 0)) {
                     _ if block > 0 => Some(sums),
-                    Some(addend) if !addend.has_rows_of(routines.dtype) => {
+                    Some(addend)
+                        if addend.dtype != routines.dtype || !matches!(addend.column, 0 | 1) =>
+                    {
                         routines.read(addend, [count, columns], sums);
                         Some(sums)
                     }
@@ -225,7 +227,9 @@ impl Multiplier {
     fn ahead(&self, product: &Product<'_>, right: Panels, terms: Range<usize>) -> Ahead {
         let (size, row) = (right.first.dtype.size() as isize, right.first.row);
         let next = match product.right {
-            _ if right.first.start == self.right.first.start => return Ahead::default(),
+            _ if right.first.start == self.right.first.start || product.rows > STREAMED_ROWS => {
+                return Ahead::default();
+            }
             Right::Packed(_) if terms.end < product.depth => terms.len() as isize * row,
             Right::Packed(_) => {
                 (self.routines.panels(product.columns) * right.step) as isize

@@ -71,12 +71,8 @@ impl Stencil {
             let (first, across, mut in_block) = (len, seen.reach(windows, 1), 0);
             for down in seen.reach(windows, 0) {
                 for across in across.clone() {
-                    let before = len;
-                    seen.runs(windows, [down, across], |run| {
-                        runs[len] = run;
-                        len += 1;
-                    });
-                    in_block += usize::from(len > before);
+                    let count = seen.runs(windows, [down, across], &mut runs[len..]);
+                    (len, in_block) = (len + count, in_block + usize::from(count > 0));
                     if in_block == DEPTH_BLOCK && !matches!(self.kind, Kind::Max) {
                         (runs[len - 1].ends, in_block) = (Run::ENDS_BLOCK, 0);
                     }
@@ -141,8 +137,7 @@ impl Kernel for Stencil {
         };
         let runs = scratch.take::<Run>(self.capacity());
         let stage = output.stage(routines, [STENCIL_CHANNELS, PART_PIXELS], &mut scratch);
-        let (stencil, copies) =
-            (routines.reading(self.images.planes.dtype).stencil, outputs / inputs);
+        let (source, copies) = (self.images.source(), outputs / inputs);
         let sets = self.counts()[0];
         // Consecutive parts have the same pixels, and so share a list.
         for stretch in parts.start / sets..parts.end.div_ceil(sets) {
@@ -180,15 +175,17 @@ impl Kernel for Stencil {
                                 routines.read(own(bias), [1, channels.len()], table)
                             });
                         }
-                        stencil(&micro::Stencil {
-                            fold,
-                            channels: channels.len(),
-                            planes: std::array::from_fn(plane),
-                            step: windows.lane_step(),
-                            runs: &runs[..len],
-                            pixels: taken,
-                            to: output.sums(&tile, stage),
-                        });
+                        (routines.stencil)(
+                            &micro::Stencil {
+                                fold,
+                                channels: channels.len(),
+                                planes: std::array::from_fn(plane),
+                                runs: &runs[..len],
+                                pixels: taken,
+                                to: output.sums(&tile, stage),
+                            },
+                            source,
+                        );
                         output.finish(routines, (&tile, stage), 0..channels.len(), &mut scratch)?;
                     }
                 }

@@ -300,7 +300,8 @@ impl Geometry {
             let [mut kernel, mut stride, padding, mut dilation, input] =
                 choices.map(|from| [dice.pick(from), dice.pick(from)]);
             if dice.below(3) == 0 {
-                (kernel, stride, dilation) = ([dice.pick(&[1, 3, 3]); 2], [1; 2], [1; 2]);
+                (kernel, stride, dilation) =
+                    ([dice.pick(&[1, 3, 3]); 2], [dice.pick(&[1, 1, 2]); 2], [1; 2]);
             }
             let extent = |axis: usize| {
                 let room = (input[axis] + 2 * padding[axis])

@@ -40,6 +40,34 @@ impl Windows {
         }
     }
 
+    /// The elements from what the first tap sees to what this one does.
+    #[inline]
+    pub(super) fn distance(&self, tap: [usize; 2]) -> isize {
+        let along = |axis: usize| {
+            ((tap[axis] * self.dilation[axis]) as isize).wrapping_mul(self.input_steps[axis])
+        };
+        along(0).wrapping_add(along(1))
+    }
+
+    /// The channel and tap of some of a filter's weights.
+    #[inline]
+    pub(super) fn taps_of(
+        &self,
+        weights: Range<usize>,
+    ) -> impl Iterator<Item = (usize, [usize; 2])> {
+        let ([height, width], line) = (self.kernel, weights.start / self.kernel[1]);
+        let mut next = (line / height, [line % height, weights.start % width]);
+        weights.map(move |_| {
+            let (channel, [down, across]) = next;
+            let following = match (across + 1 < width, down + 1 < height) {
+                (true, _) => (channel, [down, across + 1]),
+                (false, true) => (channel, [down + 1, 0]),
+                (false, false) => (channel + 1, [0, 0]),
+            };
+            std::mem::replace(&mut next, following)
+        })
+    }
+
     /// A bound on the runs of a vector of `lanes` pixels, over all taps.
     pub(super) fn most_runs(&self, lanes: usize) -> usize {
         let rows = ((lanes - 1).div_ceil(self.output[1]) + 1).min(self.output[0]);
@@ -76,7 +104,7 @@ impl Run {
     pub(super) const ENDS_VECTOR: u16 = 2;
 
     #[inline(always)]
-    fn include(&mut self, lanes: Range<usize>) {
+    pub(super) fn include(&mut self, lanes: Range<usize>) {
         self.lanes |= (first_lanes(lanes.end) - first_lanes(lanes.start)) as u16;
         self.spread |= ((1u64 << (2 * lanes.end)) - (1 << (2 * lanes.start))) as u32 & 0x5555_5555;
     }
@@ -96,13 +124,11 @@ struct Segment {
 pub(super) struct Pixels {
     segments: [Segment; MAX_LANES],
     count: usize,
-    /// If the pixels lie in one row and see no padding, the run of their first tap.
     inside: Option<Run>,
 }
 
 impl Pixels {
     /// Moves to other pixels, at most a vector of them.
-    #[inline]
     pub(super) fn place(&mut self, windows: &Windows, pixels: Range<usize>) {
         let width = windows.output[1];
         let (mut pixel, mut first_lane) = ([pixels.start / width, pixels.start % width], 0);
@@ -144,49 +170,42 @@ impl Pixels {
         taps(-high)..taps(windows.input[axis] as isize - low).min(windows.kernel[axis])
     }
 
-    /// Visits the runs of one tap.
-    #[inline(always)]
-    pub(super) fn runs(&self, windows: &Windows, tap: [usize; 2], mut visit: impl FnMut(Run)) {
-        let (stride, step) = (windows.stride[1], windows.lane_step());
-        let mut run = Run {
-            tap: tap[0].wrapping_mul(windows.kernel[1]).wrapping_add(tap[1]),
-            ..Run::default()
-        };
+    /// If the pixels lie in one row and see no padding, the run of their first tap.
+    pub(super) fn inside(&self) -> Option<Run> {
+        self.inside
+    }
+
+    /// Writes the runs of one tap, and returns how many there are.
+    pub(super) fn runs(&self, windows: &Windows, tap: [usize; 2], runs: &mut [Run]) -> usize {
+        let number = tap[0].wrapping_mul(windows.kernel[1]).wrapping_add(tap[1]);
         if let Some(first) = self.inside {
-            let [down, across] = [0, 1].map(|axis| {
-                (tap[axis] * windows.dilation[axis]) as isize * windows.input_steps[axis]
-            });
-            return visit(Run { offset: first.offset + down + across, tap: run.tap, ..first });
+            runs[0] = Run { offset: first.offset + windows.distance(tap), tap: number, ..first };
+            return 1;
         }
-        // One more turn, with no segment, hands over the last run.
-        for index in 0..=self.count {
-            let (mut offset, mut lanes) = (0, 0..0);
-            if index < self.count {
-                let Segment { corner, first_lane, len } = self.segments[index];
-                let y = corner[0] + (tap[0] * windows.dilation[0]) as isize;
-                let x = corner[1] + (tap[1] * windows.dilation[1]) as isize;
-                // How many lanes look left of a column.
-                let before = |column: usize| match column as isize - x {
-                    ..=0 => 0,
-                    gap if gap as usize > (len - 1) * stride => len,
-                    gap if stride == 1 => gap as usize,
-                    gap => (gap as usize).div_ceil(stride),
-                };
-                lanes = first_lane + before(0)..first_lane + before(windows.input[1]);
-                if y as usize >= windows.input[0] || lanes.is_empty() {
-                    continue;
-                }
-                offset = (y * windows.input_steps[0])
-                    .wrapping_add(x.wrapping_mul(windows.input_steps[1]))
-                    .wrapping_sub(step.wrapping_mul(first_lane as isize));
+        let (stride, step, mut count) = (windows.stride[1], windows.lane_step(), 0);
+        for &Segment { corner, first_lane, len } in &self.segments[..self.count] {
+            let y = corner[0] + (tap[0] * windows.dilation[0]) as isize;
+            let x = corner[1] + (tap[1] * windows.dilation[1]) as isize;
+            // How many lanes look left of a column.
+            let before = |column: usize| match column as isize - x {
+                ..=0 => 0,
+                gap if gap as usize > (len - 1) * stride => len,
+                gap if stride <= 2 => (gap as usize + stride - 1) >> (stride - 1),
+                gap => (gap as usize).div_ceil(stride),
+            };
+            let lanes = first_lane + before(0)..first_lane + before(windows.input[1]);
+            if y as usize >= windows.input[0] || lanes.is_empty() {
+                continue;
             }
+            let offset = (y * windows.input_steps[0])
+                .wrapping_add(x.wrapping_mul(windows.input_steps[1]))
+                .wrapping_sub(step.wrapping_mul(first_lane as isize));
             // Where the input is as wide as the output, one load spans several rows.
-            if run.lanes != 0 && (offset != run.offset || index == self.count) {
-                visit(run);
-                (run.lanes, run.spread) = (0, 0);
+            if count == 0 || runs[count - 1].offset != offset {
+                (runs[count], count) = (Run { offset, tap: number, ..Run::default() }, count + 1);
             }
-            run.offset = offset;
-            run.include(lanes);
+            runs[count - 1].include(lanes);
         }
+        count
     }
 }

@@ -12,7 +12,7 @@ use super::conv::Images;
 use super::filters::Filters;
 use super::frozen::{Form, Frozen};
 use super::matrix::{Matrix, Panels};
-use super::micro::Patches;
+use super::micro::{Patches, Source};
 use super::product::{Multiplier, Product, ROW_CHUNK, Right};
 use super::tiling::pieces;
 use super::vector::MAX_LANES;
@@ -155,6 +155,7 @@ impl Winograd {
 
     unsafe fn transform_inputs(&self, bench: &Bench, image: usize, cells: Range<usize>) {
         let Images { routines, channels: [inputs, _], .. } = self.images;
+        let source = Source { step: self.cells.lane_step(), ..self.images.source() };
         let (lanes, gathered) = (routines.lanes as isize, bench.gathered);
         for channels in pieces(0..inputs, GATHERED_CHANNELS) {
             let (planes, rows) =
@@ -164,7 +165,7 @@ impl Winograd {
                 let to = routines.side_by_side(gathered);
                 let patches =
                     Patches { windows: &self.cells, planes, rows: rows.clone(), pixels, to };
-                (routines.reading(planes.dtype).patches)(&patches);
+                (routines.patches)(&patches, source);
                 let first = self.panels(bench, 0).at(channels.start, column / routines.panel).first;
                 let to = Matrix {
                     row: bench.inputs.row,

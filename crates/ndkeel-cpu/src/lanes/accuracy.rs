@@ -64,8 +64,24 @@ const ACTIVATIONS: &[(Row, f64)] = &[
 /// Special values in every pairing; then any bits, moderate numbers, and points near the zeros of
 /// the circular functions.
 fn argument<T: Real>(index: usize, side: usize) -> T {
-    const SPECIAL: [f64; 16] =
-        [0.0, 0.5, 1.0, 2.0, 3.0, 1e-45, 1e-38, 88.7, 89.4, 103.9, 709.7, 1e9, 3e38, 1e308, f64::INFINITY, f64::NAN];
+    const SPECIAL: [f64; 16] = [
+        0.0,
+        0.5,
+        1.0,
+        2.0,
+        3.0,
+        1e-45,
+        1e-38,
+        88.7,
+        89.4,
+        103.9,
+        709.7,
+        1e9,
+        3e38,
+        1e308,
+        f64::INFINITY,
+        f64::NAN,
+    ];
     if index < 1024 {
         let choice = [index % 32, index / 32][side];
         return T::of(SPECIAL[choice / 2] * [1.0, -1.0][choice % 2]);
@@ -85,9 +101,14 @@ fn error<T: Real>(got: T, truth: f64) -> f64 {
         let alike = truth.is_nan() && got.is_nan() || got.to_f64().to_bits() == truth.to_bits();
         return if alike { 0.0 } else { f64::INFINITY };
     }
-    let (least, most) = if T::SINGLE { (f32::MIN_POSITIVE.into(), f32::MAX.into()) } else { (f64::MIN_POSITIVE, f64::MAX) };
+    let (least, most) = if T::SINGLE {
+        (f32::MIN_POSITIVE.into(), f32::MAX.into())
+    } else {
+        (f64::MIN_POSITIVE, f64::MAX)
+    };
     let binade = f64::from_bits(truth.abs().clamp(least, most).to_bits() & 0x7ff << 52);
-    (got.to_f64().clamp(-most, most) - truth.clamp(-most, most)).abs() / binade * (1u64 << T::MANTISSA) as f64
+    (got.to_f64().clamp(-most, most) - truth.clamp(-most, most)).abs() / binade
+        * (1u64 << T::MANTISSA) as f64
 }
 
 /// Checks the rows from an argument up. `slack` allows for the reference's own error.
@@ -105,7 +126,13 @@ fn check<T: Real>(rows: impl Iterator<Item = (Row, f64)>, slack: f64) {
             let measured = (0..samples).filter(|&n| a[n].is_nan() || a[n].to_f64() >= from);
             let errors = measured.map(|n| (error(out[n], truths[n]), n));
             let (worst, n) = errors.max_by(|x, y| x.0.total_cmp(&y.0)).unwrap();
-            let line = format!("{op} {} {}: {worst:.2} at ({:?}, {:?})", T::DTYPE, level.isa(), a[n], b[n]);
+            let line = format!(
+                "{op} {} {}: {worst:.2} at ({:?}, {:?})",
+                T::DTYPE,
+                level.isa(),
+                a[n],
+                b[n]
+            );
             println!("{line}");
             failures.extend((worst > bound + slack).then_some(line));
         }

@@ -33,15 +33,7 @@ pub(super) unsafe fn copy<V: Vector, S: Stored<V>>(
                     }
                 }
                 done = [rows, if S::NATIVE { columns } else { whole }];
-            } else if from.column == 0 {
-                for row in 0..rows {
-                    let value = V::splat((*from.element::<S>(row, 0)).widen());
-                    for column in (0..columns).step_by(V::LANES) {
-                        value.store_first(target(row, column), V::LANES.min(columns - column));
-                    }
-                }
-                done = [rows, columns];
-            } else if from.row == 1 {
+            } else if const { V::TUNED } && from.row == 1 {
                 let step = if S::NATIVE { 4 } else { V::LANES.max(4) };
                 done = [rows - rows % step, whole];
                 for column in (0..whole).step_by(V::LANES) {

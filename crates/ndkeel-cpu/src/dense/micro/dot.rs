@@ -30,7 +30,12 @@ pub(super) unsafe fn row_times_columns<V: Vector>(block: &Block) {
                         sum = V::splat(*left.element(0, index)).mul_add(term, sum);
                     }
                     if let Some(addend) = addend {
-                        sum = sum.add(V::load(addend.element(0, column)));
+                        let from = addend.element(0, column);
+                        sum = sum.add(if addend.column == 0 {
+                            V::splat(*from)
+                        } else {
+                            V::load(from)
+                        });
                     }
                     sum.store(sums.element(0, column));
                 }

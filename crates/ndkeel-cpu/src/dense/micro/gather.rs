@@ -1,10 +1,12 @@
 //! Loads of what a sliding window sees, for a vector of output pixels at a time.
 
 use std::hint::black_box;
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use crate::dense::matrix::{Matrix, Panels};
 use crate::dense::number::{Number, Stored};
+use crate::dense::product::DEPTH_BLOCK;
 use crate::dense::vector::{MAX_LANES, Vector, first_lanes};
 use crate::dense::windows::{Pixels, Run, Windows};
 
@@ -42,8 +44,6 @@ pub(in crate::dense) struct Stencil<'a> {
     pub channels: usize,
     /// Those past `channels` must be readable too.
     pub planes: [*const u8; STENCIL_CHANNELS],
-    /// The elements between neighbouring lanes.
-    pub step: isize,
     /// The runs of each vector of pixels in turn.
     pub runs: &'a [Run],
     pub pixels: usize,
@@ -51,103 +51,155 @@ pub(in crate::dense) struct Stencil<'a> {
     pub to: Matrix,
 }
 
-/// A run made ready to load from many planes.
-#[derive(Clone, Copy)]
-struct Load<V: Vector> {
-    run: Run,
+/// Loads a run's lanes, which lie `step` apart from an address, for any step and stored type.
+pub(in crate::dense) type LoadAny = unsafe fn(*const u8, isize, u32, *mut u8);
+
+pub(super) unsafe fn load_any<V: Vector, S: Stored<V>>(
+    first: *const u8,
     step: isize,
+    mut lanes: u32,
+    to: *mut u8,
+) {
+    let (first, to) = (first.cast::<S>(), to.cast::<V::Lane>());
+    V::enter(
+        #[inline(always)]
+        move || {
+            if step == 1 && S::NATIVE {
+                return V::load_masked(first.cast(), V::mask(lanes)).store(to);
+            } else if step == 1 && lanes == first_lanes(V::LANES) {
+                return S::load(first).store(to);
+            }
+            V::zero().store(to);
+            while lanes != 0 {
+                let lane = lanes.trailing_zeros() as usize;
+                *to.add(lane) = (*first.wrapping_offset(step.wrapping_mul(lane as isize))).widen();
+                lanes &= lanes - 1;
+            }
+        },
+    );
+}
+
+/// How to read an image's planes.
+#[derive(Clone, Copy)]
+pub(in crate::dense) struct Source {
+    pub load_any: LoadAny,
+    /// The bytes in an element.
+    pub size: isize,
+    /// The elements between neighbouring lanes.
+    pub step: isize,
+}
+
+impl Source {
+    /// The step for which `V` has loops of its own, or [`ANY_STEP`].
+    #[inline(always)]
+    fn tuned_step<V: Vector>(self) -> isize {
+        if self.size == size_of::<V::Lane>() as isize { self.step } else { 0 }
+    }
+
+    #[inline(always)]
+    fn size<V: Vector, const STEP: usize>(self) -> isize {
+        if STEP == ANY_STEP { self.size } else { size_of::<V::Lane>() as isize }
+    }
+}
+
+/// Only float32 has loops for the common steps.
+pub(super) const fn has_steps<V: Vector>() -> bool {
+    V::TUNED && size_of::<V::Lane>() == 4
+}
+
+/// A run's lanes, made ready to load from many places.
+#[derive(Clone, Copy)]
+pub(super) struct Load<V: Vector, const STEP: usize> {
+    source: Source,
+    lanes: u32,
     masks: [V::Mask; 2],
 }
 
-impl<V: Vector> Load<V> {
+impl<V: Vector, const STEP: usize> Load<V, STEP> {
     #[inline(always)]
-    unsafe fn new<const STEP: usize>(run: Run, step: isize) -> Self {
+    pub(super) unsafe fn new(run: Run, source: Source) -> Self {
         let bits = if STEP == 2 { run.spread } else { run.lanes.into() };
-        Self { run, step, masks: [V::mask(bits), V::mask(bits >> V::LANES)] }
+        Self { source, lanes: run.lanes.into(), masks: [V::mask(bits), V::mask(bits >> V::LANES)] }
     }
 
-    /// The run's lanes of a plane, and zero in the others.
+    /// The lanes that start `offset` elements into a plane, and zero in the others.
     #[inline(always)]
-    unsafe fn of<S: Stored<V>, const STEP: usize>(self, plane: *const S) -> V {
-        let first = plane.wrapping_offset(self.run.offset);
+    pub(super) unsafe fn at(self, plane: *const u8, offset: isize) -> V {
+        let first = plane.wrapping_offset(offset.wrapping_mul(self.source.size::<V, STEP>()));
+        let lanes = first.cast::<V::Lane>();
         match STEP {
-            1 => V::load_masked(first.cast(), self.masks[0]),
-            2 => V::load_masked(first.cast(), self.masks[0])
-                .evens(V::load_masked(first.wrapping_add(V::LANES).cast(), self.masks[1])),
-            _ if self.step == 1 && self.run.lanes.count_ones() as usize == V::LANES => {
-                S::load(first)
-            }
+            1 => V::load_masked(lanes, self.masks[0]),
+            2 => V::load_masked(lanes, self.masks[0])
+                .evens(V::load_masked(lanes.wrapping_add(V::LANES), self.masks[1])),
             _ => {
-                let mut lanes = [V::Lane::default(); MAX_LANES];
-                let mut left = self.run.lanes;
-                while left != 0 {
-                    let lane = left.trailing_zeros() as usize;
-                    let from = first.wrapping_offset(self.step.wrapping_mul(lane as isize));
-                    lanes[lane] = (*from).widen();
-                    left &= left - 1;
-                }
-                V::load(lanes.as_ptr())
+                let mut vector = MaybeUninit::<V>::uninit();
+                (self.source.load_any)(
+                    first,
+                    self.source.step,
+                    self.lanes,
+                    vector.as_mut_ptr().cast(),
+                );
+                vector.assume_init()
             }
         }
     }
 }
 
-pub(super) unsafe fn patches<V: Vector, S: Stored<V>>(patches: &Patches<'_>) {
-    if const { S::NATIVE } {
-        match patches.windows.lane_step() {
-            1 => return patches_by::<V, S, 1>(patches),
-            2 => return patches_by::<V, S, 2>(patches),
+pub(super) unsafe fn patches<V: Vector>(patches: &Patches<'_>, source: Source) {
+    if const { has_steps::<V>() } {
+        match source.tuned_step::<V>() {
+            1 => return patches_by::<V, 1>(patches, source),
+            2 => return patches_by::<V, 2>(patches, source),
             _ => {}
         }
     }
-    patches_by::<V, S, ANY_STEP>(patches);
+    patches_by::<V, ANY_STEP>(patches, source);
 }
 
 #[inline(always)]
-unsafe fn patches_by<V: Vector, S: Stored<V>, const STEP: usize>(patches: &Patches<'_>) {
+unsafe fn patches_by<V: Vector, const STEP: usize>(patches: &Patches<'_>, source: Source) {
     let Patches { windows, planes, ref rows, ref pixels, to } = *patches;
-    let (taps, step, depth) = (windows.taps(), windows.lane_step(), rows.len());
-    let (width, first_tap) = (windows.kernel[1], rows.start % taps);
-    let first_plane = planes.element::<S>(rows.start / taps, 0).cast_const();
+    let (taps, depth, image) = (windows.taps(), rows.len(), planes.start.cast_const());
+    // Away from the padding, every vector finds each row at the same distance from itself.
+    let mut distances = [0; DEPTH_BLOCK];
+    let tabled = pixels.len() > V::LANES && depth <= DEPTH_BLOCK;
+    if tabled {
+        for (distance, (channel, tap)) in distances.iter_mut().zip(windows.taps_of(rows.clone())) {
+            *distance = (channel as isize * planes.row).wrapping_add(windows.distance(tap));
+        }
+    }
     V::enter(
         #[inline(always)]
         || {
-            let mut seen = Pixels::default();
+            let (mut seen, mut runs) = (Pixels::default(), [Run::default(); MAX_LANES]);
             for column in (0..pixels.len()).step_by(V::LANES) {
                 let first = pixels.start + column;
                 seen.place(windows, first..pixels.end.min(first + V::LANES));
                 let top = to.column::<V::Lane>(column, V::PANEL);
-                let (mut tap, mut plane) = ([first_tap / width, first_tap % width], first_plane);
+                let place = |row: usize| top.offset(row as isize * to.first.row);
+                if let Some(run) = seen.inside().filter(|_| tabled) {
+                    let load = Load::<V, STEP>::new(run, source);
+                    for (row, distance) in distances[..depth].iter().enumerate() {
+                        load.at(image, run.offset + distance).store(place(row));
+                    }
+                    continue;
+                }
                 // Rows `taps` apart differ only in their channel, so they share their runs.
-                for row in 0..depth.min(taps) {
-                    let mut fresh = true;
-                    seen.runs(
-                        windows,
-                        tap,
-                        #[inline(always)]
-                        |run| {
-                            let load = Load::<V>::new::<STEP>(run, step);
-                            let (mut row, mut plane) = (row, plane);
-                            while row < depth {
-                                let to = top.offset(row as isize * to.first.row);
-                                let lanes = load.of::<S, STEP>(plane);
-                                if fresh { lanes } else { lanes.add(V::load(to)) }.store(to);
-                                (row, plane) = (row + taps, plane.wrapping_offset(planes.row));
-                            }
-                            fresh = false;
-                        },
-                    );
-                    if fresh {
-                        for row in (row..depth).step_by(taps) {
-                            V::zero().store(top.offset(row as isize * to.first.row));
+                for (row, (channel, tap)) in windows.taps_of(rows.clone()).take(taps).enumerate() {
+                    let count = seen.runs(windows, tap, &mut runs);
+                    if count == 0 {
+                        runs[0] = Run::default();
+                    }
+                    for (index, &run) in runs[..count.max(1)].iter().enumerate() {
+                        let load = Load::<V, STEP>::new(run, source);
+                        let (mut row, mut offset) =
+                            (row, run.offset.wrapping_add(channel as isize * planes.row));
+                        while row < depth {
+                            let lanes = load.at(image, offset);
+                            if index == 0 { lanes } else { lanes.add(V::load(place(row))) }
+                                .store(place(row));
+                            (row, offset) = (row + taps, offset.wrapping_add(planes.row));
                         }
-                    }
-                    tap[1] += 1;
-                    if tap[1] == width {
-                        tap = [tap[0] + 1, 0];
-                    }
-                    if tap[0] == windows.kernel[0] {
-                        (tap, plane) = ([0, 0], plane.wrapping_offset(planes.row));
                     }
                 }
             }
@@ -155,28 +207,29 @@ unsafe fn patches_by<V: Vector, S: Stored<V>, const STEP: usize>(patches: &Patch
     );
 }
 
-pub(super) unsafe fn stencil<V: Vector, S: Stored<V>>(stencil: &Stencil<'_>) {
+pub(super) unsafe fn stencil<V: Vector>(stencil: &Stencil<'_>, source: Source) {
     let max = matches!(stencil.fold, Fold::Max);
-    if const { S::NATIVE } {
-        match (stencil.step, max) {
-            (1, true) => return stencil_by::<V, S, 1, true>(stencil),
-            (1, false) => return stencil_by::<V, S, 1, false>(stencil),
-            (2, true) => return stencil_by::<V, S, 2, true>(stencil),
-            (2, false) => return stencil_by::<V, S, 2, false>(stencil),
+    if const { has_steps::<V>() } {
+        match (source.tuned_step::<V>(), max) {
+            (1, true) => return stencil_by::<V, 1, true>(stencil, source),
+            (1, false) => return stencil_by::<V, 1, false>(stencil, source),
+            (2, true) => return stencil_by::<V, 2, true>(stencil, source),
+            (2, false) => return stencil_by::<V, 2, false>(stencil, source),
             _ => {}
         }
     }
     match max {
-        true => stencil_by::<V, S, ANY_STEP, true>(stencil),
-        false => stencil_by::<V, S, ANY_STEP, false>(stencil),
+        true => stencil_by::<V, ANY_STEP, true>(stencil, source),
+        false => stencil_by::<V, ANY_STEP, false>(stencil, source),
     }
 }
 
 #[inline(always)]
-unsafe fn stencil_by<V: Vector, S: Stored<V>, const STEP: usize, const MAX: bool>(
+unsafe fn stencil_by<V: Vector, const STEP: usize, const MAX: bool>(
     stencil: &Stencil<'_>,
+    source: Source,
 ) {
-    let Stencil { fold, channels, planes, step, runs, pixels, to } = *stencil;
+    let Stencil { fold, channels, planes, runs, pixels, to } = *stencil;
     V::enter(
         #[inline(always)]
         || {
@@ -195,9 +248,9 @@ unsafe fn stencil_by<V: Vector, S: Stored<V>, const STEP: usize, const MAX: bool
                     let run = *runs;
                     runs = runs.add(1);
                     let (load, weights) =
-                        (Load::<V>::new::<STEP>(run, step), biases.add(1 + (run.tap & taps)));
+                        (Load::<V, STEP>::new(run, source), biases.add(1 + (run.tap & taps)));
                     for (channel, sum) in sums.iter_mut().enumerate() {
-                        let seen = load.of::<S, STEP>(planes[channel].cast());
+                        let seen = load.at(planes[channel], run.offset);
                         *sum = match MAX {
                             true => sum.max(seen.select(V::mask(run.lanes.into()), lowest)),
                             false => V::splat((*weights)[channel]).mul_add(seen, *sum),

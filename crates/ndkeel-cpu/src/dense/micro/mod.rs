@@ -6,6 +6,7 @@
 //! [`Routines::new`] sees to, and matrices that are valid over the extents it is given.
 
 mod copy;
+mod depthwise;
 mod dot;
 mod gather;
 mod tile;
@@ -15,7 +16,9 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndkeel_core::{DType, Element};
 
-pub(super) use self::gather::{Fold, Patches, STENCIL_CHANNELS, Stencil};
+pub(super) use self::depthwise::Plane;
+use self::gather::LoadAny;
+pub(super) use self::gather::{Fold, Patches, STENCIL_CHANNELS, Source, Stencil};
 pub(super) use self::tile::{Ahead, Block, TILE_ROWS};
 use self::winograd::Transforms;
 use super::matrix::{Matrix, Panels};
@@ -36,6 +39,10 @@ pub(super) struct Routines {
     halves: Option<[Readers; 2]>,
     pub row_times_columns: unsafe fn(&Block),
     pub dots: unsafe fn(&Matrix, [usize; 2], *const u8, *mut u8),
+    pub patches: unsafe fn(&Patches<'_>, Source),
+    pub stencil: unsafe fn(&Stencil<'_>, Source),
+    /// For strides of one and of two.
+    pub depthwise: Option<[unsafe fn(&Plane<'_>, Source); 2]>,
     pub winograd: Transforms,
 }
 
@@ -43,8 +50,7 @@ pub(super) struct Routines {
 pub(super) struct Readers {
     pub multiply: unsafe fn(&Block),
     copy: unsafe fn(&Matrix, [usize; 2], &Panels),
-    pub patches: unsafe fn(&Patches<'_>),
-    pub stencil: unsafe fn(&Stencil<'_>),
+    pub load_any: LoadAny,
 }
 
 impl Routines {
@@ -84,6 +90,21 @@ impl Routines {
             halves: None,
             row_times_columns: dot::row_times_columns::<V>,
             dots: dot::dots::<V>,
+            patches: if const { V::Lane::DTYPE.is_float() } {
+                gather::patches::<V>
+            } else {
+                |_, _| unreachable!()
+            },
+            stencil: if const { V::Lane::DTYPE.is_float() } {
+                gather::stencil::<V>
+            } else {
+                |_, _| unreachable!()
+            },
+            depthwise: if const { gather::has_steps::<V>() } {
+                Some([depthwise::plane::<V, 1>, depthwise::plane::<V, 2>])
+            } else {
+                None
+            },
             winograd: Transforms::of::<V>(),
         }
     }
@@ -159,16 +180,10 @@ impl Routines {
 
 impl Readers {
     const fn of<V: Vector, S: Stored<V>>() -> Self {
-        let (multiply, copy) = (tile::multiply::<V, S>, copy::copy::<V, S>);
-        if V::Lane::DTYPE.is_float() {
-            Self {
-                multiply,
-                copy,
-                patches: gather::patches::<V, S>,
-                stencil: gather::stencil::<V, S>,
-            }
-        } else {
-            Self { multiply, copy, patches: |_| unreachable!(), stencil: |_| unreachable!() }
+        Self {
+            multiply: tile::multiply::<V, S>,
+            copy: copy::copy::<V, S>,
+            load_any: gather::load_any::<V, S>,
         }
     }
 }

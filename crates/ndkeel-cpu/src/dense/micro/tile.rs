@@ -8,7 +8,7 @@ use std::hint::black_box;
 
 use crate::dense::matrix::{Matrix, Panels};
 use crate::dense::number::Stored;
-use crate::dense::vector::{Vector, first_lanes};
+use crate::dense::vector::{Vector, first_lanes, prefetch};
 use crate::scratch::LINE;
 
 /// The rows of a full tile.
@@ -25,7 +25,7 @@ pub(in crate::dense) struct Block {
     pub right: Panels,
     /// Its rows are contiguous.
     pub sums: Matrix,
-    /// Its rows are contiguous. It may be `sums`.
+    /// Its rows are contiguous, or one number each. It may be `sums`.
     pub addend: Option<Matrix>,
     pub ahead: Ahead,
 }
@@ -54,17 +54,32 @@ impl Block {
 pub(super) unsafe fn multiply<V: Vector, S: Stored<V>>(block: &Block) {
     let mut block = *block;
     while block.rows > 0 {
-        // Fewer than four rows have too few sums to hide a multiply-add's latency.
-        let rows = if matches!(block.rows, 7..=9) { 4 } else { block.rows.min(TILE_ROWS) };
-        match rows {
-            1 => strip::<V, S, 1, 8>(&block),
-            2 => strip::<V, S, 2, 4>(&block),
-            3 => strip::<V, S, 3, 4>(&block),
-            4 => strip::<V, S, 4, 0>(&block),
-            5 => strip::<V, S, 5, 0>(&block),
-            _ => strip::<V, S, 6, 0>(&block),
-        }
+        let rows = if const { V::TUNED } {
+            tuned_strip::<V, S>(&block)
+        } else if const { S::NATIVE } && block.rows >= 4 {
+            strip::<V, S, 4, 0>(&block)
+        } else {
+            strip::<V, S, 1, 0>(&block)
+        };
         block.skip_rows::<V::Lane>(rows);
+    }
+}
+
+#[inline(always)]
+unsafe fn tuned_strip<V: Vector, S: Stored<V>>(block: &Block) -> usize {
+    if const { S::NATIVE } {
+        match block.rows {
+            3 => return strip::<V, S, 3, 4>(block),
+            5 | 9 => return strip::<V, S, 5, 0>(block),
+            _ => {}
+        }
+    }
+    match block.rows {
+        1 => strip::<V, S, 1, 8>(block),
+        2 | 3 => strip::<V, S, 2, 4>(block),
+        // Six would leave too few sums to hide a multiply-add's latency.
+        4 | 5 | 7 | 8 => strip::<V, S, 4, 0>(block),
+        _ => strip::<V, S, TILE_ROWS, 0>(block),
     }
 }
 
@@ -77,9 +92,11 @@ const OVERLAPPED: u8 = 1;
 const MASKED: u8 = 2;
 
 /// The block's first `ROWS` rows, in tiles of `WIDE` vectors (unless that is zero), then of one
-/// panel, then of what is left.
+/// panel, then of what is left. Returns `ROWS`.
 #[inline(always)]
-unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(block: &Block) {
+unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(
+    block: &Block,
+) -> usize {
     V::enter(
         #[inline(always)]
         || {
@@ -102,15 +119,17 @@ unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(b
                 }
                 column += V::PANEL;
             }
-            while column + V::LANES < block.columns {
+            while const { V::TUNED } && column + V::LANES < block.columns {
                 tile::<V, S, ROWS, 2, OVERLAPPED>(block, rows, column);
                 column += 2 * V::LANES;
             }
-            if column < block.columns {
+            while column < block.columns {
                 tile::<V, S, ROWS, 1, MASKED>(block, rows, column);
+                column += V::LANES;
             }
         },
     );
+    ROWS
 }
 
 /// One tile of `ACROSS` vectors.
@@ -130,47 +149,47 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
     let mut sums = [[V::zero(); ACROSS]; ROWS];
     if EDGE == WHOLE && ROWS == TILE_ROWS {
         for (row, factors) in rows.into_iter().enumerate() {
-            V::prefetch(block.sums.element::<V::Lane>(row, 0).wrapping_add(column + V::PANEL - 1));
+            prefetch(block.sums.element::<V::Lane>(row, 0).wrapping_add(column + V::PANEL - 1));
             // A sweep's tiles share the fetching of the next strip.
             let next = factors.wrapping_offset(ROWS as isize * left.row);
-            V::prefetch(next.wrapping_add(column));
+            prefetch(next.wrapping_add(column));
         }
     }
     let mut terms = panels.column::<S>(column, V::PANEL).cast_const();
     let (mut index, mut wanted) = (0, terms.cast::<u8>().wrapping_offset(ahead.offset));
-    repeat(
-        depth,
-        if EDGE == WHOLE && ROWS == TILE_ROWS { UNROLLED } else { 1 },
-        #[inline(always)]
-        || {
-            let place = |vector| vector / V::ACROSS * panels.step + start(vector % V::ACROSS);
-            // A wide tile reads several panels at once, and the hardware follows those better.
-            if EDGE == WHOLE && ROWS > 3 {
-                for vector in
-                    (0..ACROSS).step_by((LINE / (V::LANES * size_of::<S>())).min(V::ACROSS))
-                {
-                    V::prefetch(wanted.wrapping_add(place(vector) * size_of::<S>()));
-                }
-                wanted = wanted.wrapping_offset(ahead.step);
+    for _ in 0..depth {
+        let place = |vector| vector / V::ACROSS * panels.step + start(vector % V::ACROSS);
+        // A wide tile reads several panels at once, and the hardware follows those better.
+        if EDGE == WHOLE && ROWS > 3 {
+            for vector in (0..ACROSS).step_by((LINE / (V::LANES * size_of::<S>())).min(V::ACROSS)) {
+                prefetch(wanted.wrapping_add(place(vector) * size_of::<S>()));
             }
-            let mut right = [V::zero(); ACROSS];
-            for (vector, slot) in right.iter_mut().enumerate() {
-                let (from, masked) = (terms.add(place(vector)), S::NATIVE && EDGE == MASKED);
-                *slot = if masked { V::load_masked(from.cast(), mask) } else { S::load(from) };
+            wanted = wanted.wrapping_offset(ahead.step);
+        }
+        let mut right = [V::zero(); ACROSS];
+        for (vector, slot) in right.iter_mut().enumerate() {
+            let (from, masked) = (terms.add(place(vector)), S::NATIVE && EDGE == MASKED);
+            *slot = if masked { V::load_masked(from.cast(), mask) } else { S::load(from) };
+        }
+        for (factors, sums) in rows.into_iter().zip(&mut sums) {
+            let factor = V::splat(*factors.offset(index));
+            for (sum, term) in sums.iter_mut().zip(right) {
+                *sum = factor.mul_add(term, *sum);
             }
-            for (factors, sums) in rows.into_iter().zip(&mut sums) {
-                let factor = V::splat(*factors.offset(index));
-                for (sum, term) in sums.iter_mut().zip(right) {
-                    *sum = factor.mul_add(term, *sum);
-                }
-            }
-            index = index.wrapping_add(left.column);
-            terms = terms.wrapping_offset(panels.first.row);
-        },
-    );
+        }
+        index = index.wrapping_add(left.column);
+        terms = terms.wrapping_offset(panels.first.row);
+    }
 
     let block = black_box(block);
-    if let Some(addend) = block.addend {
+    if let Some(addend) = block.addend.filter(|addend| addend.column == 0) {
+        for (row, sums) in sums.iter_mut().enumerate() {
+            let bias = V::splat(*addend.element(row, 0));
+            for sum in sums {
+                *sum = sum.add(bias);
+            }
+        }
+    } else if let Some(addend) = block.addend {
         for (row, sums) in sums.iter_mut().enumerate() {
             for (vector, sum) in sums.iter_mut().enumerate() {
                 let from = addend.element::<V::Lane>(row, 0).add(column + start(vector));
@@ -188,20 +207,5 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
             let to = output.element::<V::Lane>(row, 0).add(column + start(vector));
             if EDGE == MASKED { sum.store_first(to, last) } else { sum.store(to) }
         }
-    }
-}
-
-/// The terms for each turn of the full tile's loop, whose own instructions are then few.
-const UNROLLED: usize = 2;
-
-#[inline(always)]
-fn repeat(times: usize, together: usize, mut step: impl FnMut()) {
-    for _ in 0..times / together {
-        for _ in 0..together {
-            step();
-        }
-    }
-    for _ in 0..times % together {
-        step();
     }
 }

@@ -35,6 +35,9 @@ pub(super) trait Vector: Copy {
     /// The columns of a panel.
     const PANEL: usize = Self::LANES * Self::ACROSS;
 
+    /// Whether it earns loops for special cases. Each costs build time, and none changes a bit.
+    const TUNED: bool = true;
+
     /// Runs `work`, which must be marked `#[inline(always)]`, with the instruction set enabled.
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R;
     unsafe fn splat(value: Self::Lane) -> Self;
@@ -129,12 +132,20 @@ pub(super) trait Vector: Copy {
     unsafe fn load_bf16(from: *const bf16) -> Self {
         Self::from_fn(|lane| Number::from_f64((*from.add(lane)).to_f64()))
     }
+}
 
-    /// Asks for the cache line at any address, valid or not.
-    #[inline(always)]
-    unsafe fn prefetch<T>(_address: *const T) {
-        #[cfg(target_arch = "x86_64")]
+/// Asks for the cache line at any address, valid or not.
+#[inline(always)]
+pub(super) fn prefetch<T>(_address: *const T) {
+    // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
+    }
+    // SAFETY: a prefetch never faults, and changes no register.
+    #[cfg(target_arch = "aarch64")]
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address.addr(), options(nomem, nostack, preserves_flags));
     }
 }
 

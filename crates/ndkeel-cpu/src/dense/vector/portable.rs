@@ -7,6 +7,7 @@ impl<T: Number, const N: usize> Vector for [T; N] {
     type Mask = u32;
     const LANES: usize = N;
     const ACROSS: usize = 2;
+    const TUNED: bool = false;
 
     #[inline(never)]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
