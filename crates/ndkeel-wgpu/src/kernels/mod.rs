@@ -4,15 +4,20 @@
 //! adds tasks for it. That function returns an `Unsupported` error for what it cannot do, and the
 //! job then goes to the host. `index` is a short example.
 
+mod chunks;
 mod composed;
+mod fold;
 mod index;
 mod map;
 mod positional;
+mod product;
+mod teams;
 mod user;
 
 use ndkeel_core::{DType, Result, error};
 use ndkeel_ops::Action;
 
+use self::fold::Kind;
 pub(crate) use self::map::{apply, copy};
 pub(crate) use self::user::lower as lower_user;
 use crate::lower::{Lowering, Work};
@@ -38,6 +43,16 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> 
         Action::TakeAlong { axis } => index::take_along(lowering, out, work.last(), axis),
         Action::PutAlong { axis } => index::put_along(lowering, out, work.last(), axis),
         Action::IndexAdd { axis } => index::index_add(lowering, out, work.last(), axis),
+        Action::Reduce { kind, axes } => fold::reduce(lowering, out, work.last(), (kind, axes), false),
+        Action::PairReduce { kind, axis } => fold::reduce_pair(lowering, out, work.last(), (kind, axis)),
+        Action::Softmax { axis, log } => fold::softmax(lowering, out, work.last(), (axis, log)),
+        Action::LayerNorm { eps } => fold::norm(lowering, out, work.inputs(), (Kind::LayerNorm, eps)),
+        Action::RmsNorm { eps } => fold::norm(lowering, out, work.inputs(), (Kind::RmsNorm, eps)),
+        Action::MaxPool2d(window) => fold::pool(lowering, out, work.last(), (Kind::Max, window)),
+        Action::AvgPool2d(window) => fold::pool(lowering, out, work.last(), (Kind::Mean, window)),
+        Action::Matmul => product::matmul(lowering, out, work.last()),
+        Action::Linear => product::linear(lowering, out, work.inputs()),
+        Action::Conv2d { window, groups } => product::conv2d(lowering, out, work.inputs(), (window, groups)),
         _ => Err(error!(Unsupported, "it has no kernel for this op")),
     }
 }

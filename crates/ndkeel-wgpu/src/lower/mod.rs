@@ -19,7 +19,7 @@ use smallvec::SmallVec;
 pub(crate) use self::kernel::{AnyKernel, Kernel};
 pub(crate) use self::operand::Operand;
 pub(crate) use self::scratch::{Scratch, User};
-pub(crate) use self::split::Cuts;
+pub(crate) use self::split::{Cuts, run_in_one_slab};
 pub(crate) use self::task::Task;
 pub(crate) use self::walk::Walk;
 pub(crate) use self::work::Work;
@@ -123,7 +123,6 @@ impl<'a> Lowering<'a> {
 
     /// The elementwise job that may run as this one's last step, if there is one and it is
     /// `wanted`. Whoever gets it must run it. Its one output is this job's, and is among its inputs.
-    #[allow(dead_code)]
     pub(crate) fn take_epilogue(
         &mut self,
         wanted: impl FnOnce(&Work<'_>) -> bool,

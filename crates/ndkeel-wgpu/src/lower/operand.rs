@@ -120,6 +120,24 @@ impl Operand {
         Ok(self.with_layout(self.layout.narrow(axis as i64, start as i64, len as i64)?))
     }
 
+    /// One place along an axis, without that axis.
+    pub(crate) fn at(&self, axis: usize, place: usize) -> Result<Self> {
+        Ok(self.with_layout(self.narrow(axis, place, 1)?.layout.squeeze(Some(&[axis as i64]))?))
+    }
+
+    pub(crate) fn expand_dims(&self, axis: usize) -> Result<Self> {
+        Ok(self.with_layout(self.layout.expand_dims(axis as i64)?))
+    }
+
+    /// Makes two axes of one, the outer with `count` places.
+    pub(crate) fn unfold(&self, axis: usize, count: usize) -> Result<Self> {
+        let mut shape = self.expand_dims(axis)?.shape().clone();
+        (shape[axis], shape[axis + 1]) = (count, shape[axis + 1] / count);
+        let mut strides = Strides::from_slice(self.view().strides());
+        strides.insert(axis, strides[axis].wrapping_mul(shape[axis + 1] as isize));
+        self.restride(&shape, &strides, 0)
+    }
+
     /// The same view with one place along each axis on which it repeats.
     pub(super) fn without_repeats(&self) -> Result<Self> {
         let strides = Strides::from_slice(self.view().strides());

@@ -203,7 +203,7 @@ impl Cut {
 }
 
 /// How many places from `start` along an axis lie in one slab, or one if not even that does.
-fn run_in_one_slab(operand: &Operand, axis: usize, start: usize) -> Result<usize> {
+pub(crate) fn run_in_one_slab(operand: &Operand, axis: usize, start: usize) -> Result<usize> {
     let extent = operand.shape()[axis];
     let fits = |start, len| operand.narrow(axis, start, len).map(|run| run.place().is_some());
     let (mut good, mut bad) = (1, extent - start + 1);

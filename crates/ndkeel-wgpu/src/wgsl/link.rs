@@ -21,6 +21,8 @@ const FILES: &[&str] = &[
     include_str!("exponential.wgsl"),
     include_str!("trigonometry.wgsl"),
     include_str!("philox.wgsl"),
+    include_str!("teams.wgsl"),
+    include_str!("monoids.wgsl"),
 ];
 
 /// `source`, followed by the entry point and whatever else it needs from `extra` and the library.

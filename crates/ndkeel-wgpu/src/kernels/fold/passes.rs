@@ -1,0 +1,272 @@
+//! Cuts a fold into passes.
+//!
+//! No lane adds up more than a few hundred terms in a row, which keeps a sum of millions accurate
+//! and a shader's loops short. So a long row is folded in parts, whose states the next pass folds.
+//! A row that crosses slabs is folded piece by piece, and its state is carried from one to the next.
+
+use ndkeel_core::{DType, Layout, Result, Shape, Strides, ensure};
+use smallvec::SmallVec;
+
+use super::rules::{Kind, Rule};
+use super::shader::{Folding, Sink, Source, lanes};
+use crate::kernels::teams::{Teams, countable};
+use crate::lower::{Cuts, Lowering, Operand, Walk};
+
+/// The most terms that a lane merges one after another.
+const DEPTH: usize = 256;
+/// The same where there is no room for the states of shorter parts.
+const DEEPEST: usize = 1024;
+/// Shorter parts would cost more in their trees and their second pass than they gain.
+const SHALLOWEST: usize = 32;
+/// About this many workgroups keep a large GPU's memory busy.
+const BUSY_GROUPS: usize = 1024;
+/// Up to this many terms in a row, and this many in all, a job shares a shader with others.
+const SMALL: (usize, usize) = (2048, 1 << 15);
+
+/// A reduction, or a normalisation that spreads one over its rows.
+#[derive(Clone, Copy)]
+pub(in crate::kernels) struct Fold {
+    pub(in crate::kernels) kind: Kind,
+    /// Bit `k` is set when axis `k` runs along the terms.
+    pub(in crate::kernels) axes: u64,
+    pub(in crate::kernels) parameters: [f64; 2],
+    /// Whether teams that fill a workgroup combine their states with subgroup operations.
+    pub(in crate::kernels) subgroups: bool,
+}
+
+/// What one pass works on. All have one rank, and states and results have extent one along terms.
+#[derive(Clone, Copy)]
+struct Pass<'a> {
+    source: Source,
+    inputs: &'a [Operand],
+    carried: Option<&'a Operand>,
+    sink: Sink,
+    output: &'a Operand,
+    /// Where it starts along each axis of the job.
+    origin: &'a [usize],
+}
+
+struct Planner<'a> {
+    fold: Fold,
+    rule: Rule,
+    /// The shape of the job's inputs.
+    shape: &'a Shape,
+}
+
+impl Fold {
+    pub(in crate::kernels) fn new(kind: Kind, axes: u64) -> Self {
+        Self { kind, axes, parameters: [0.0; 2], subgroups: false }
+    }
+
+    /// The inputs have one shape. The output has it too, with extent one along the terms unless
+    /// the kind spreads.
+    pub(in crate::kernels) fn lower(
+        self,
+        lowering: &mut Lowering<'_>,
+        output: &Operand,
+        inputs: &[Operand],
+    ) -> Result<()> {
+        let rule = Rule { kind: self.kind, input: inputs[0].dtype(), output: output.dtype() };
+        lowering.require(rule.input)?;
+        let planner = Planner { fold: self, rule, shape: inputs[0].shape() };
+        if self.kind.gives_position() {
+            countable(planner.only(true, planner.shape).iter().product())?;
+        }
+        let origin = &SmallVec::<[usize; 8]>::from_elem(0, planner.shape.len());
+        let (source, carried) = (Source::Terms, None);
+        let whole = Pass { source, inputs, carried, sink: Sink::Result, output, origin };
+        match self.kind.spread() {
+            Some(_) => planner.normalise(lowering, Pass { sink: Sink::Row, ..whole }),
+            None => planner.reduce(lowering, whole),
+        }
+    }
+}
+
+impl Pass<'_> {
+    fn is_placed(&self) -> bool {
+        self.inputs.iter().chain([self.output]).all(|operand| operand.place().is_some())
+    }
+
+    /// Calls `each` in order with pieces whose operands lie in one slab apiece.
+    fn pieces(
+        self,
+        lowering: &mut Lowering<'_>,
+        carried: &Operand,
+        mut each: impl FnMut(&mut Lowering<'_>, Pass<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let operands: Vec<_> = [self.output, carried].into_iter().chain(self.inputs).cloned().collect();
+        let axis_of = &|axis, _| Some(axis);
+        let cuts = Cuts { outputs: 0, axes: self.origin.len(), axis_of, complete: true };
+        // Pieces of one row may not run together, as those that `split` lowers itself do.
+        let mut pieces = Vec::new();
+        lowering.split(&operands, cuts, &mut |_, operands, origin| {
+            pieces.push((operands.to_vec(), origin.to_vec()));
+            Ok(())
+        })?;
+        pieces.iter().try_for_each(|(it, origin)| {
+            each(lowering, Pass { output: &it[0], carried: Some(&it[1]), inputs: &it[2..], origin, ..self })
+        })
+    }
+}
+
+impl Planner<'_> {
+    fn is_term(&self, axis: usize) -> bool {
+        self.fold.axes >> axis & 1 == 1
+    }
+
+    /// The shape with extent one along all axes but those of the terms, or of the rows.
+    fn only(&self, terms: bool, shape: &[usize]) -> Shape {
+        let extent = |(axis, &extent)| if self.is_term(axis) == terms { extent } else { 1 };
+        shape.iter().enumerate().map(extent).collect()
+    }
+
+    /// The words from one state to the next: a power of two, so that none crosses slabs.
+    fn state_words(&self) -> usize {
+        self.rule.slots().next_power_of_two() * self.rule.accumulator().size().div_ceil(4)
+    }
+
+    /// Room for states, seen as the first word of each.
+    fn states(&self, lowering: &mut Lowering<'_>, shape: &[usize]) -> Result<Operand> {
+        let words = self.state_words();
+        let memory = lowering.scratch(DType::U32, &[Shape::count(shape)?, words])?;
+        let dense = Layout::contiguous(shape)?;
+        let strides: Strides = dense.view().strides().iter().map(|it| it * words as isize).collect();
+        memory.restride(shape, &strides, 0)
+    }
+
+    fn normalise(&self, lowering: &mut Lowering<'_>, whole: Pass<'_>) -> Result<()> {
+        if whole.is_placed() {
+            let (teams, walks) = self.arrange(lowering, &whole)?;
+            if teams.parts() == 1 {
+                self.task(lowering, &whole, teams, &walks);
+                return Ok(());
+            }
+        }
+        let totals = self.states(lowering, &self.only(false, self.shape))?;
+        let inputs = &whole.inputs[..1];
+        self.reduce(lowering, Pass { inputs, sink: Sink::State, output: &totals, ..whole })?;
+        lowering.barrier();
+        Pass { source: Source::Nothing, ..whole }.pieces(lowering, &totals, |lowering, piece| {
+            let (teams, walks) = self.arrange(lowering, &piece)?;
+            self.task(lowering, &piece, teams, &walks);
+            Ok(())
+        })
+    }
+
+    fn reduce(&self, lowering: &mut Lowering<'_>, whole: Pass<'_>) -> Result<()> {
+        if whole.is_placed() {
+            return self.reduce_piece(lowering, whole);
+        }
+        let carried = match whole.sink {
+            Sink::State => whole.output.clone(),
+            _ => self.states(lowering, whole.output.shape())?,
+        };
+        whole.pieces(lowering, &carried, |lowering, mut piece| {
+            let mut axes = (0..self.shape.len()).filter(|&axis| self.is_term(axis));
+            let end = |axis: usize| piece.origin[axis] + piece.inputs[0].shape()[axis];
+            if let Some(carried) = piece.carried
+                && axes.clone().any(|axis| end(axis) < self.shape[axis])
+            {
+                (piece.sink, piece.output) = (Sink::State, carried);
+            }
+            match axes.any(|axis| piece.origin[axis] > 0) {
+                true => lowering.barrier(),
+                false => piece.carried = None,
+            }
+            self.reduce_piece(lowering, piece)
+        })
+    }
+
+    fn reduce_piece(&self, lowering: &mut Lowering<'_>, pass: Pass<'_>) -> Result<()> {
+        let (teams, walks) = self.arrange(lowering, &pass)?;
+        if teams.parts() == 1 {
+            self.task(lowering, &pass, teams, &walks);
+            return Ok(());
+        }
+        let mut shape = self.only(false, pass.inputs[0].shape());
+        shape[self.fold.axes.trailing_zeros() as usize] = teams.parts();
+        let partial = self.states(lowering, &shape)?;
+        let first = Pass { carried: None, sink: Sink::State, output: &partial, ..pass };
+        self.task(lowering, &first, teams, &self.walks(&first));
+        lowering.barrier();
+        let inputs = std::slice::from_ref(&partial);
+        self.reduce_piece(lowering, Pass { source: Source::States, inputs, ..pass })
+    }
+
+    /// The walks of the rows and of the terms, as `frame.wgsl` describes them.
+    fn walks(&self, pass: &Pass<'_>) -> [Walk; 2] {
+        let (x, shape) = (&pass.inputs[0], pass.inputs[0].shape());
+        let input = |k: usize| pass.inputs.get(k).unwrap_or(x);
+        let across = [x, input(1), pass.output, pass.carried.unwrap_or(x)];
+        let along = |k, axis: usize| match k {
+            2 if pass.sink == Sink::Row => pass.output.stride(axis),
+            2 if pass.source == Source::Terms && self.rule.kind.gives_position() => {
+                self.position_stride(axis) as isize
+            }
+            2 => 0,
+            _ => input(k.min(2)).stride(axis),
+        };
+        [
+            Walk::unordered(&self.only(false, shape), 4, |k, axis| across[k].stride(axis)),
+            Walk::unordered(&self.only(true, shape), 4, along),
+        ]
+    }
+
+    /// How far a step along an axis moves a term's row-major position.
+    fn position_stride(&self, axis: usize) -> usize {
+        let inner = (axis + 1..self.shape.len()).filter(|&inner| self.is_term(inner));
+        usize::from(self.is_term(axis)) * inner.map(|inner| self.shape[inner]).product::<usize>()
+    }
+
+    fn arrange(&self, lowering: &Lowering<'_>, pass: &Pass<'_>) -> Result<(Teams, [Walk; 2])> {
+        let walks = self.walks(pass);
+        let [rows, terms] = &walks;
+        let whole = Teams::new(lanes(is_small(&walks)), rows, terms, 0)?;
+        if is_small(&walks) {
+            return Ok((whole.grown_to_depth(SHALLOWEST), walks));
+        }
+        let busy = whole.depth().saturating_mul(whole.groups()) / BUSY_GROUPS;
+        let mut depth = busy.clamp(SHALLOWEST, DEPTH);
+        if pass.source != Source::Nothing {
+            let room = lowering.capabilities().max_binding / (4 * self.state_words() * rows.len());
+            depth = depth.max(whole.depth().div_ceil(room.max(1)));
+            // Cutting a row in two is not worth a pass.
+            depth = if whole.depth() <= (2 * depth).min(DEPTH) { DEPTH } else { depth };
+        }
+        ensure!(depth <= DEEPEST, Unsupported, "the parts of so many long rows exceed a binding");
+        let teams = whole.with_depth(depth);
+        countable(teams.groups())?;
+        Ok((teams, walks))
+    }
+
+    fn task(
+        &self,
+        lowering: &mut Lowering<'_>,
+        pass: &Pass<'_>,
+        teams: Teams,
+        walks: &[Walk; 2],
+    ) {
+        let (rule, Pass { source, sink, inputs, output, carried, origin }) = (self.rule, *pass);
+        let small = is_small(walks);
+        let flat = !small && walks[1].rank() == 1;
+        let subgroups = self.fold.subgroups && !small && sink != Sink::Row && teams.size == lanes(small);
+        let kernel = Folding { rule, source, resumes: carried.is_some(), sink, small, flat, subgroups };
+        let task = teams.record(lowering.task(kernel, teams.groups()));
+        task.word(rule.input.size()).word(rule.output.size());
+        for operand in [inputs.first(), inputs.get(1), inputs.get(2), Some(output), carried] {
+            task.address(operand.unwrap_or(output));
+        }
+        let parts_axis = (teams.parts() > 1).then(|| self.fold.axes.trailing_zeros() as usize);
+        task.signed(parts_axis.map_or(0, |axis| output.stride(axis)));
+        let position = (0..origin.len()).map(|axis| origin[axis] * self.position_stride(axis));
+        task.word(if rule.kind.gives_position() { position.sum() } else { 0 });
+        for parameter in self.fold.parameters {
+            task.number(parameter, rule.accumulator());
+        }
+        task.walk(&walks[0]).walk(&walks[1]);
+    }
+}
+
+fn is_small([rows, terms]: &[Walk; 2]) -> bool {
+    terms.len() <= SMALL.0 && rows.len().saturating_mul(terms.len()) <= SMALL.1
+}

@@ -1,0 +1,112 @@
+//! The shader of one pass. Rules that share it differ only in the few functions at its centre.
+
+use super::rules::{Kind, Rule};
+use crate::lower::Kernel;
+use crate::wgsl::{Shader, Stores, switch};
+
+/// What a pass merges.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Source {
+    Terms,
+    /// The states that an earlier pass left.
+    States,
+    /// Nothing, since the carried state is complete.
+    Nothing,
+}
+
+/// What a pass stores for a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Sink {
+    State,
+    Result,
+    /// An element for each term.
+    Row,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Folding {
+    pub(super) rule: Rule,
+    pub(super) source: Source,
+    /// Whether it merges in the state that is carried over from other terms of the row.
+    pub(super) resumes: bool,
+    pub(super) sink: Sink,
+    /// Whether it serves small jobs, which share shaders.
+    pub(super) small: bool,
+    /// Whether the terms are known to lie along one axis.
+    pub(super) flat: bool,
+    pub(super) subgroups: bool,
+}
+
+/// A job of a few elements should not leave most of a large workgroup idle.
+pub(super) fn lanes(small: bool) -> usize {
+    if small { 64 } else { 256 }
+}
+
+impl Kernel for Folding {
+    fn family(&self) -> Option<u32> {
+        let whole = self.source == Source::Terms && !self.resumes && self.sink != Sink::State;
+        (self.small && whole).then_some(self.sink as u32)
+    }
+
+    fn shader(cases: &[&Self]) -> Shader {
+        let Self { source, resumes, sink, small, flat, subgroups, .. } = *cases[0];
+        let rules = || cases.iter().map(|case| case.rule);
+        // A function that the pass never calls is left empty, since it would take time to compile.
+        let by_rule = |called: bool, body: fn(Rule) -> String, nothing: &str| match called {
+            true => switch("rule", rules().map(body)),
+            false => format!("    return {nothing};\n"),
+        };
+        let wide = rules().any(|rule| rule.accumulator().size() == 8);
+        let stored = |rule: Rule| if sink == Sink::State { 4 } else { rule.output.size() };
+        let narrow = rules().any(|rule| stored(rule) < 4);
+        // One byte and two are loaded alike, and four can be.
+        let small_inputs = rules().any(|rule| rule.input.size() < 4);
+        let loaded = |rule: Rule| match rule.input.size() {
+            ..=4 if small_inputs => 2,
+            size => size,
+        };
+        let (frame, combine) = match subgroups {
+            true => (concat!(include_str!("frame.wgsl"), include_str!("subgroups.wgsl")), "combine_in_subgroups"),
+            false => (include_str!("frame.wgsl"), "combine"),
+        };
+        let ending = match sink {
+            Sink::State => include_str!("to_state.wgsl"),
+            Sink::Result => include_str!("to_result.wgsl"),
+            Sink::Row => include_str!("to_row.wgsl"),
+        };
+        Shader::new(frame, lanes(small), if narrow { Stores::Bytes } else { Stores::Words })
+            .with("$SINK", ending)
+            .with("$COMBINE", combine)
+            .with("$SLOTS", rules().map(Rule::slots).max().unwrap_or(1))
+            .with("$SLOT_BYTES", if wide { 8 } else { 4 })
+            .with("$WIDE", wide)
+            .with("$BATCH", if small { 1 } else { 4 })
+            .with("$FLAT", flat)
+            .with("$READS_TERMS", source == Source::Terms)
+            .with("$READS_STATES", source == Source::States)
+            .with("$RESUMES", resumes)
+            .with("$PAIRS", rules().any(|rule| matches!(rule.kind, Kind::Pair(_))))
+            .with("$INPUTS", rules().map(|rule| rule.kind.inputs()).max().unwrap_or(1))
+            .with("$LOAD", by_size(rules().map(loaded), "return load_bytes#(address);"))
+            .with("$STORE", by_size(rules().map(stored), "store_bytes#(address, bits);"))
+            .with("$TERM", by_rule(source == Source::Terms, Rule::term, "State()"))
+            .with("$MERGE", by_rule(true, Rule::merge, ""))
+            .with("$RESULT", by_rule(sink != Sink::State, Rule::result, "state"))
+            .with("$SPREAD", by_rule(sink == Sink::Row, Rule::spread, "a"))
+    }
+}
+
+/// Runs the statement with the value of `size`, which is among `sizes`, in place of its `#`.
+fn by_size(sizes: impl Iterator<Item = usize> + Clone, statement: &str) -> String {
+    let present = [8, 4, 2, 1].into_iter().filter(|&size| sizes.clone().any(|it| it == size));
+    let mut present = present.peekable();
+    let mut text = String::from("    ");
+    while let Some(size) = present.next() {
+        let statement = statement.replace('#', &size.to_string());
+        text += &match present.peek() {
+            Some(_) => format!("if size == {size}u {{ {statement} }} else "),
+            None => format!("{{ {statement} }}\n"),
+        };
+    }
+    text
+}

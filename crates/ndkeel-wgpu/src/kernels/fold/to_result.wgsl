@@ -1,0 +1,3 @@
+    if seat.leads {
+        store(plus(output, row.z), sizes.y, result(rule, state, parameters)[0]);
+    }
