@@ -95,11 +95,6 @@ impl<T> Ptr<T> {
     pub(crate) fn at(self, count: isize) -> *mut T {
         self.0.wrapping_offset(count)
     }
-
-    #[inline(always)]
-    pub(crate) fn cast<U>(self) -> Ptr<U> {
-        Ptr(self.0.cast())
-    }
 }
 
 /// Holds one kernel of any type, like a box whose memory serves the next kernel too.

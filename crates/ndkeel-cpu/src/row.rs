@@ -4,6 +4,7 @@
 //! inlined too.
 #![allow(unsafe_code)]
 
+use crate::isa::{Isa, Simd};
 use crate::lanes::LANES;
 use crate::real::Real;
 
@@ -16,7 +17,7 @@ pub(crate) const BLOCK: usize = 2048;
 
 /// Joins `term(0..len)`. The order depends on `len` alone.
 #[inline(always)]
-pub(crate) fn fold<A: Copy>(
+pub(crate) fn fold<S: Simd, A: Copy>(
     len: usize,
     identity: A,
     term: impl Fn(usize) -> A,
@@ -24,7 +25,7 @@ pub(crate) fn fold<A: Copy>(
 ) -> A {
     let mut narrow = [identity; NARROW];
     let mut at = 0;
-    if len >= WIDE {
+    if const { !matches!(S::ISA, Isa::Portable) } && len >= WIDE {
         let mut wide = [identity; WIDE];
         while at + WIDE <= len {
             for (lane, sum) in wide.iter_mut().enumerate() {
@@ -54,11 +55,11 @@ pub(crate) fn fold<A: Copy>(
 
 /// The sum of `term(0..len)`, in blocks whose sums are added in float64.
 #[inline(always)]
-pub(crate) fn sum<T: Real>(len: usize, term: impl Fn(usize) -> T) -> f64 {
+pub(crate) fn sum<S: Simd, T: Real>(len: usize, term: impl Fn(usize) -> T) -> f64 {
     let (mut total, mut start) = (0.0, 0);
     while start < len {
         let len = BLOCK.min(len - start);
-        total += fold(
+        total += fold::<S, T>(
             len,
             T::ZERO,
             #[inline(always)]
@@ -78,24 +79,22 @@ pub(crate) fn sum<T: Real>(len: usize, term: impl Fn(usize) -> T) -> f64 {
 /// `out` is valid for `len` elements, and `len` is at least [`LANES`].
 #[inline(always)]
 pub(crate) unsafe fn fill<T: Real>(out: *mut T, len: usize, value: impl Fn(usize) -> T) {
-    #[inline(always)]
-    fn turn<T: Real>(start: usize, value: &impl Fn(usize) -> T) -> [T; LANES] {
-        let mut turn = [T::ZERO; LANES];
-        for (lane, slot) in turn.iter_mut().enumerate() {
-            *slot = value(start + lane);
-        }
-        turn
-    }
-
-    // The last turn may overlap the one before it, so it reads first.
+    // The last turn may overlap the one before it, so it comes first and waits in `last`.
+    let mut last = [T::ZERO; LANES];
     let end = len - LANES;
-    let last = turn(end, &value);
-    let mut at = 0;
+    let (mut at, mut to, mut next) = (end, &raw mut last, 0);
     // SAFETY: no turn reaches past `len`.
     unsafe {
-        while at < end {
-            *out.add(at).cast() = turn(at, &value);
-            at += LANES;
+        loop {
+            let mut turn = [T::ZERO; LANES];
+            for (lane, slot) in turn.iter_mut().enumerate() {
+                *slot = value(at + lane);
+            }
+            *to = turn;
+            if next >= end {
+                break;
+            }
+            (at, to, next) = (next, out.add(next).cast(), next + LANES);
         }
         *out.add(end).cast() = last;
     }

@@ -4,7 +4,7 @@
 //! runs, and brings the rest through here, a small tile at a time.
 #![allow(unsafe_code)]
 
-use crate::isa::{Isa, Level, multiversion};
+use crate::isa::{Level, multiversion};
 
 /// The side of the squares in which a transposition goes through registers.
 const SQUARE: usize = 8;
@@ -67,12 +67,13 @@ multiversion! { narrow
         };
         // SAFETY: every branch touches only the elements that the caller vouches for.
         unsafe {
-            if to.across == 1 && from.down == 1 && from.across != 1 && rows.min(columns) >= SQUARE {
+            let vectors = const { !matches!(S::ISA, Isa::Portable) };
+            if vectors && to.across == 1 && from.down == 1 && from.across != 1 && rows.min(columns) >= SQUARE {
                 // The last square of a row or column overlaps the one before it.
                 for row in (0..rows).step_by(SQUARE).map(|row| row.min(rows - SQUARE)) {
                     for column in (0..columns).step_by(SQUARE).map(|at| at.min(columns - SQUARE)) {
                         let (target, source) = (to.at::<T>(row, column), from.at(row, column));
-                        transpose(S::ISA, target, to.down, source, from.across);
+                        transpose(target, to.down, source, from.across);
                     }
                 }
                 return;
@@ -91,10 +92,10 @@ multiversion! { narrow
                 0 => for (target, source) in lines {
                     chunked::<T, 0>(target, source, columns);
                 },
-                -1 => for (target, source) in lines {
+                -1 if vectors => for (target, source) in lines {
                     chunked::<T, -1>(target, source, columns);
                 },
-                2 => for (target, source) in lines {
+                2 if vectors => for (target, source) in lines {
                     chunked::<T, 2>(target, source, columns);
                 },
                 step => for (target, source) in lines {
@@ -135,12 +136,11 @@ unsafe fn spaced<T: Copy>(to: *mut T, to_step: isize, from: *const T, step: isiz
 
 /// Transposes one square, whose lines are contiguous on both sides.
 #[inline(always)]
-#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
-unsafe fn transpose<T: Copy>(isa: Isa, to: *mut T, to_step: isize, from: *const T, step: isize) {
-    // SAFETY: both squares are whole, and `isa` is the level that this is compiled for.
+unsafe fn transpose<T: Copy>(to: *mut T, to_step: isize, from: *const T, step: isize) {
+    // SAFETY: both squares are whole, and the caller is compiled for a level above the portable.
     unsafe {
         #[cfg(target_arch = "x86_64")]
-        if isa != Isa::Portable && size_of::<T>() == 4 {
+        if size_of::<T>() == 4 {
             return transpose_words(to.cast(), to_step, from.cast(), step);
         }
         for line in 0..SQUARE as isize {

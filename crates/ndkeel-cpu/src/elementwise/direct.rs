@@ -1,5 +1,6 @@
 //! The commonest job: one op whose operands are all contiguous or single elements.
 
+use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use ndkeel_core::Result;
@@ -72,14 +73,24 @@ impl Direct {
     /// The job's blocks are borrowed.
     #[inline]
     pub(crate) unsafe fn run_whole(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.run_elements(0, self.len) }
+    }
+
+    #[inline(always)]
+    unsafe fn run_elements(&self, start: usize, len: usize) {
+        let (sizes, mut splats) = (self.run.sizes(), [MaybeUninit::uninit(); 3]);
         // SAFETY: a job's operands fit their blocks, and overlap only exactly.
         unsafe {
-            self.run.call(
-                self.out.0,
-                self.inputs.map(|input| input.0.cast_const()),
-                self.len,
-                self.repeated,
-            )
+            let mut from =
+                [0, 1, 2].map(|n| self.inputs[n].at((start * sizes[n]) as isize).cast_const());
+            if self.repeated != 0 {
+                for n in (0..3).filter(|n| self.repeated >> n & 1 == 1) {
+                    from[n] =
+                        splats[n].write(lanes::splat(self.inputs[n].0, sizes[n])).as_ptr().cast();
+                }
+            }
+            self.run.call(self.out.at((start * sizes[3]) as isize), from, len, self.repeated);
         }
     }
 }
@@ -99,21 +110,9 @@ impl Kernel for Direct {
     }
 
     unsafe fn run(&self, _: usize, parts: Range<usize>, _: Scratch<'_>) -> Result<()> {
-        let (start, end, sizes) =
-            (parts.start * PART, self.len.min(parts.end * PART), self.run.sizes());
-        let inputs = std::array::from_fn(|n| {
-            let skipped = if self.repeated >> n & 1 == 1 { 0 } else { start * sizes[n] };
-            self.inputs[n].at(skipped as isize).cast_const()
-        });
-        // SAFETY: as in `run_whole`, for the elements of these parts.
-        unsafe {
-            self.run.call(
-                self.out.at((start * sizes[3]) as isize),
-                inputs,
-                end - start,
-                self.repeated,
-            )
-        };
+        let start = parts.start * PART;
+        // SAFETY: the caller's promise.
+        unsafe { self.run_elements(start, self.len.min(parts.end * PART) - start) };
         Ok(())
     }
 }

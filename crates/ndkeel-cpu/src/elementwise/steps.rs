@@ -10,7 +10,7 @@ use super::geometry::Geometry;
 use super::tiled::{Access, Step, Stream, Tiled};
 use crate::isa::Level;
 use crate::kernel::NANOS_PER_BYTE;
-use crate::lanes::{self, LANES, Loop};
+use crate::lanes::{self, LANES, Loop, Splat};
 use crate::scratch::{LINE, Scratch};
 use crate::stream::{UNCACHED, streamer};
 use crate::strided::copier;
@@ -149,17 +149,21 @@ impl<'a> Assembler<'a> {
                     && (!geometry.packed || down == step * geometry.across.extent as isize)
             };
             let access = match streamer(self.level).filter(|_| uncached(n)) {
-                _ if flows(0) => Access::Repeated,
+                _ if flows(0) => {
+                    let constant = operand.view.steps().all(|(_, step)| step == 0);
+                    let place = kernel.set_aside(size_of::<Splat>());
+                    if constant { Access::Constant(place) } else { Access::Repeated(place) }
+                }
                 Some(stream) if flows(1) => Access::Streamed(stream, kernel.set_aside(run * size)),
                 None if flows(1) => Access::Direct,
                 _ => Access::Staged(copier(self.level, size), kernel.set_aside(area * size)),
             };
             each += match access {
-                Access::Repeated => 0.0,
+                Access::Constant(_) | Access::Repeated(_) => 0.0,
                 Access::Staged(..) => STAGING_COST,
                 _ => size as f32 * NANOS_PER_BYTE,
             };
-            self.values[n].repeated = matches!(access, Access::Repeated);
+            self.values[n].repeated = matches!(access, Access::Constant(_) | Access::Repeated(_));
             let outer = geometry.outer.iter().map(|&span| geometry.step(operand, span));
             kernel.add_stream(
                 Stream { start: operand.start, down, across, size: size as isize, access },

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::geometry::Geometry;
 use crate::kernel::{Kernel, Needs, Phase, Ptr};
-use crate::lanes::{LANES, Loop};
+use crate::lanes::{LANES, Loop, Splat, splat};
 use crate::scratch::Scratch;
 use crate::stream::{self, Streamer};
 use crate::strided::{Copier, Matrix};
@@ -34,8 +34,10 @@ pub(super) struct Step {
 pub(super) enum Access {
     /// In place, since each run is contiguous.
     Direct,
-    /// In place, since each run is one element over and over.
-    Repeated,
+    /// Through a splat of its only element.
+    Constant(u32),
+    /// Through a splat for each run, which is one element over and over.
+    Repeated(u32),
     /// Through a copy of the tile.
     Staged(Copier, u32),
     /// Through a copy of each run, which is then written past the cache.
@@ -123,13 +125,21 @@ impl Tiled {
     unsafe fn sweep(&self, tiles: impl Iterator<Item = Tile>, mut scratch: Scratch<'_>) {
         let scratch = scratch.take::<u8>(self.scratch).as_mut_ptr();
         let mut places = Places([MaybeUninit::uninit(); 256]);
-        for step in &self.steps {
-            if let Some(tile) = step.tile {
-                places.0[usize::from(step.to)].write(scratch.wrapping_add(tile as usize));
+        // SAFETY: the caller's promise, and each place was set aside with room for its value.
+        unsafe {
+            for step in &self.steps {
+                if let Some(tile) = step.tile {
+                    places.0[usize::from(step.to)].write(scratch.add(tile as usize));
+                }
             }
+            for (stream, place) in self.streams.iter().zip(&mut places.0) {
+                if let Access::Constant(at) = stream.access {
+                    *place.write(scratch.add(at as usize)).cast::<Splat>() =
+                        splat(stream.start.0, stream.size as usize);
+                }
+            }
+            tiles.for_each(|tile| self.tile(&tile, &mut places, scratch));
         }
-        // SAFETY: the caller's promise.
-        tiles.for_each(|tile| unsafe { self.tile(&tile, &mut places, scratch) });
         if self.indirect {
             stream::fence();
         }
@@ -156,30 +166,31 @@ impl Tiled {
         let Tile { rows, columns, .. } = *tile;
         let (streams, steps) = (&self.streams[..], &self.steps[..]);
         let (runs, len) = if self.packed { (1, rows * columns) } else { (rows, columns) };
-        let outputs = || streams.iter().enumerate().skip(self.inputs);
+        let indirect = || streams.iter().enumerate().take_while(|_| self.indirect);
         // SAFETY: the tile lies within every operand, and its outputs are this caller's alone.
         // Each place is set before a step uses it, and has room for a run.
         unsafe {
-            for (number, (stream, place)) in streams.iter().zip(&mut places.0).enumerate() {
-                let corner = self.corner(number, stream, tile);
-                let start = *place.write(match stream.access {
-                    Access::Direct | Access::Repeated => corner.start,
-                    Access::Staged(_, at) | Access::Streamed(_, at) => scratch.add(at as usize),
-                });
-                if let (Access::Staged(copy, _), true) = (stream.access, number < self.inputs) {
-                    copy(&Matrix::packed(start, columns), &corner, rows, columns);
+            for (number, stream) in indirect().take(self.inputs) {
+                if let Access::Staged(copy, at) = stream.access {
+                    let to = Matrix::packed(scratch.add(at as usize), columns);
+                    copy(&to, &self.corner(number, stream, tile), rows, columns);
                 }
             }
             for run in 0..runs {
-                if run > 0 {
-                    for (stream, place) in streams.iter().zip(&mut places.0) {
-                        let pitch = match stream.access {
-                            Access::Direct | Access::Repeated => stream.down,
-                            Access::Staged(..) => columns as isize,
-                            Access::Streamed(..) => 0,
-                        };
-                        place.write(place.assume_init().wrapping_offset(pitch * stream.size));
-                    }
+                let row = Tile { row: tile.row + run, ..*tile };
+                for (number, (stream, place)) in streams.iter().zip(&mut places.0).enumerate() {
+                    let size = stream.size as usize;
+                    place.write(match stream.access {
+                        Access::Constant(_) => continue,
+                        Access::Direct => self.corner(number, stream, &row).start,
+                        Access::Repeated(at) => {
+                            let place = scratch.add(at as usize);
+                            *place.cast() = splat(self.corner(number, stream, &row).start, size);
+                            place
+                        }
+                        Access::Staged(_, at) => scratch.add(at as usize + run * columns * size),
+                        Access::Streamed(_, at) => scratch.add(at as usize),
+                    });
                 }
                 for step in steps {
                     let place = |value: u8| places.0[usize::from(value)].assume_init();
@@ -191,16 +202,14 @@ impl Tiled {
                         step.repeated,
                     );
                 }
-                for (number, stream) in outputs().take_while(|_| self.indirect) {
+                for (number, stream) in indirect().skip(self.inputs) {
                     if let Access::Streamed(write, at) = stream.access {
-                        let to = self
-                            .corner(number, stream, &Tile { row: tile.row + run, ..*tile })
-                            .start;
+                        let to = self.corner(number, stream, &row).start;
                         write(to, scratch.add(at as usize), len * stream.size as usize);
                     }
                 }
             }
-            for (number, stream) in outputs().take_while(|_| self.indirect) {
+            for (number, stream) in indirect().skip(self.inputs) {
                 if let Access::Staged(copy, at) = stream.access {
                     let from = Matrix::packed(scratch.add(at as usize), columns);
                     copy(&self.corner(number, stream, tile), &from, rows, columns);

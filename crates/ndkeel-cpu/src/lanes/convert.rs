@@ -5,8 +5,8 @@ use std::marker::PhantomData;
 use half::{bf16, f16};
 use ndkeel_core::DType;
 
-use super::{LANES, Loop, Map, Target, at_level, each_lane};
-use crate::isa::{Isa, Level};
+use super::{Loop, Map, Target, at_level};
+use crate::isa::Level;
 use crate::real::Real;
 
 /// The loop that converts as `astype` does.
@@ -128,10 +128,13 @@ impl<S: Target, A: Stored, B: Stored> Map for Convert<S, A, B> {
 
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    fn turn(from: &[A; LANES], b: &[u8; LANES], c: &[u8; LANES]) -> [B; LANES] {
+    fn turn<const N: usize>(from: &[A; N], b: &[u8; N], c: &[u8; N]) -> [B; N] {
         use std::arch::x86_64::*;
         use std::mem::transmute_copy;
+
+        use crate::Isa;
         // SAFETY: above the portable level there is F16C, and the dtypes say what `A` and `B` are.
+        // A turn of them has sixteen lanes.
         unsafe {
             if const { matches!((S::ISA, A::DTYPE, B::DTYPE), (Isa::Avx2, DType::F16, DType::F32)) }
             {
@@ -144,7 +147,7 @@ impl<S: Target, A: Stored, B: Stored> Map for Convert<S, A, B> {
                 const NEAREST: i32 = _MM_FROUND_TO_NEAREST_INT;
                 transmute_copy(&[_mm256_cvtps_ph::<NEAREST>(low), _mm256_cvtps_ph::<NEAREST>(high)])
             } else {
-                each_lane::<Self>(from, b, c)
+                super::each_lane::<Self, N>(from, b, c)
             }
         }
     }

@@ -8,7 +8,7 @@ use ndkeel_ops::formula::{Body, Formula, Int, Visitor};
 
 use super::float::FloatLane;
 use super::int::IntLane;
-use super::{LANES, Loop, Map, Target, at_level, each_lane};
+use super::{Loop, Map, Target, at_level, each_lane};
 use crate::isa::Level;
 use crate::real::Real;
 
@@ -90,8 +90,8 @@ impl<S: Target, T: Real, B: Body<FloatLane<S, T>>> FloatMap<S, T, B> {
 
     #[cold]
     #[inline(never)]
-    fn mend(out: &mut [T; LANES], a: &[T; LANES], b: &[T; LANES]) {
-        for lane in 0..LANES {
+    fn mend(out: &mut [T], a: &[T], b: &[T]) {
+        for lane in 0..out.len() {
             if out[lane].is_nan() {
                 out[lane] = Self::eval(a[lane], b[lane], T::ZERO, false);
             }
@@ -111,8 +111,8 @@ impl<S: Target, T: Real, B: Body<FloatLane<S, T>>> Map for FloatMap<S, T, B> {
     }
 
     #[inline(always)]
-    fn turn(a: &[T; LANES], b: &[T; LANES], c: &[T; LANES]) -> [T; LANES] {
-        let out = each_lane::<Self>(a, b, c);
+    fn turn<const N: usize>(a: &[T; N], b: &[T; N], c: &[T; N]) -> [T; N] {
+        let out = each_lane::<Self, N>(a, b, c);
         if const { Self::HASTY } {
             let mut gave_up = false;
             for value in out {

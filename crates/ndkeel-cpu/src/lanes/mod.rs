@@ -9,18 +9,34 @@ mod float;
 mod formulas;
 mod int;
 
-use std::marker::PhantomData;
-
 pub(crate) use convert::{converter, mover, selector};
 pub(crate) use formulas::{formula, weight};
 
-use crate::isa::{Simd, simd};
+use crate::isa::{Isa, Simd, simd};
 
-/// The elements in one turn of a loop: two AVX2 vectors of float32, or one of AVX-512.
+/// The most elements in one turn of a loop: two AVX2 vectors of float32, or one of AVX-512.
 pub(crate) const LANES: usize = 16;
 
 /// The output, three inputs, a length of at least [`LANES`], and the mask of repeated inputs.
 type Run = unsafe fn(*mut u8, *const u8, *const u8, *const u8, usize, u8);
+
+/// One element repeated for a whole turn, which a loop reads over and over.
+pub(crate) type Splat = [u64; LANES];
+
+/// Repeats the element of `size` bytes at `from`, which must be readable.
+#[inline(always)]
+pub(crate) unsafe fn splat(from: *const u8, size: usize) -> Splat {
+    // SAFETY: the caller's promise.
+    let word = unsafe {
+        match size {
+            4 => u64::from(*from.cast::<u32>()) * 0x1_0000_0001,
+            8 => *from.cast::<u64>(),
+            2 => u64::from(*from.cast::<u16>()) * 0x1_0001_0001_0001,
+            _ => u64::from(*from) * 0x101_0101_0101_0101,
+        }
+    };
+    [word; LANES]
+}
 
 /// A compiled loop of up to three inputs.
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +59,7 @@ impl Loop {
         self.sizes.map(usize::from)
     }
 
-    /// Computes `len` elements. An input whose bit is set in `repeated` is a single element.
+    /// Computes `len` elements. An input whose bit is set in `repeated` is a [`Splat`].
     ///
     /// # Safety
     ///
@@ -71,7 +87,7 @@ impl Loop {
     /// Runs a short loop as one full turn over copies, which spares every loop a scalar twin.
     unsafe fn padded(&self, out: *mut u8, mut from: [*const u8; 3], len: usize, repeated: u8) {
         let mut room = [std::mem::MaybeUninit::<[u64; LANES]>::uninit(); 4];
-        let repeated = if len == 1 { 0b111 } else { repeated };
+
         // SAFETY: each buffer holds a full turn of the widest element, and is filled before use.
         unsafe {
             for (input, (from, room)) in from.iter_mut().zip(&mut room).enumerate() {
@@ -99,88 +115,82 @@ trait Map: 'static {
 
     /// One turn of the loop. Overridden where lanes are not independent or need intrinsics.
     #[inline(always)]
-    fn turn(
-        a: &[Self::First; LANES],
-        b: &[Self::Rest; LANES],
-        c: &[Self::Rest; LANES],
-    ) -> [Self::Out; LANES] {
-        each_lane::<Self>(a, b, c)
+    fn turn<const N: usize>(
+        a: &[Self::First; N],
+        b: &[Self::Rest; N],
+        c: &[Self::Rest; N],
+    ) -> [Self::Out; N] {
+        each_lane::<Self, N>(a, b, c)
     }
 }
 
 /// The result goes to a local array first, so the compiler need not fear that it overlaps an input.
 #[inline(always)]
-fn each_lane<M: Map + ?Sized>(
-    a: &[M::First; LANES],
-    b: &[M::Rest; LANES],
-    c: &[M::Rest; LANES],
-) -> [M::Out; LANES] {
-    let mut out = [M::Out::default(); LANES];
+fn each_lane<M: Map + ?Sized, const N: usize>(
+    a: &[M::First; N],
+    b: &[M::Rest; N],
+    c: &[M::Rest; N],
+) -> [M::Out; N] {
+    let mut out = [M::Out::default(); N];
     let mut lane = 0;
-    while lane < LANES {
+    while lane < N {
         out[lane] = M::lane(a[lane], b[lane], c[lane]);
         lane += 1;
     }
     out
 }
 
-/// One input of a running loop. A repeated one stays on a turn's worth of copies.
-struct Feed<'a, T> {
-    start: *const T,
-    mask: usize,
-    copies: PhantomData<&'a T>,
-}
-
-impl<'a, T: Copy> Feed<'a, T> {
-    #[inline(always)]
-    unsafe fn new(from: *const u8, used: bool, repeated: bool, copies: &'a mut [T; LANES]) -> Self {
-        if used && !repeated {
-            return Self { start: from.cast(), mask: usize::MAX, copies: PhantomData };
-        }
-        if used {
-            // SAFETY: a repeated input has one element.
-            *copies = [unsafe { *from.cast() }; LANES];
-        }
-        Self { start: copies.as_ptr(), mask: 0, copies: PhantomData }
-    }
-
-    #[inline(always)]
-    unsafe fn at(&self, index: usize) -> &[T; LANES] {
-        // SAFETY: the caller keeps a whole turn from `index` within the input.
-        unsafe { &*self.start.add(index & self.mask).cast() }
-    }
-}
-
-/// The body of every [`Run`].
+/// The body of every [`Run`]. Build time grows with the lanes in a turn, so a level with narrow
+/// vectors has fewer, and so has a wide element.
 #[inline(always)]
-unsafe fn run<M: Map>(
-    out: *mut u8,
-    a: *const u8,
-    b: *const u8,
-    c: *const u8,
-    len: usize,
-    mask: u8,
-) {
-    let out = out.cast::<M::Out>();
-    let mut first = [M::First::default(); LANES];
-    let [mut second, mut third] = [[M::Rest::default(); LANES]; 2];
-    // SAFETY: the contract of `Loop::call`. No turn reaches past `len`, and no reference to an
-    // input lives across a store.
+unsafe fn run<S: Simd, M: Map>(out: *mut u8, from: [*const u8; 3], len: usize, repeated: u8) {
+    // SAFETY: the contract of `Loop::call`.
     unsafe {
-        let a = Feed::new(a, true, mask & 1 != 0, &mut first);
-        let b = Feed::new(b, M::ARITY > 1, mask & 2 != 0, &mut second);
-        let c = Feed::new(c, M::ARITY > 2, mask & 4 != 0, &mut third);
-        // The last turn may overlap the one before it. It reads first, so that in place it still
-        // sees the input.
-        let end = len - LANES;
-        let last = M::turn(a.at(end), b.at(end), c.at(end));
-        let mut index = 0;
-        while index < end {
-            let turn = M::turn(a.at(index), b.at(index), c.at(index));
-            *out.add(index).cast() = turn;
-            index += LANES;
+        if const { matches!(S::ISA, Isa::Portable) } {
+            turns::<M, { LANES / 4 }>(out.cast(), from, len, repeated);
+        } else if const { size_of::<M::First>() == 8 || size_of::<M::Out>() == 8 } {
+            turns::<M, { LANES / 2 }>(out.cast(), from, len, repeated);
+        } else {
+            turns::<M, LANES>(out.cast(), from, len, repeated);
         }
-        *out.add(end).cast() = last;
+    }
+}
+
+#[inline(always)]
+unsafe fn turns<M: Map, const N: usize>(
+    out: *mut M::Out,
+    from: [*const u8; 3],
+    len: usize,
+    repeated: u8,
+) {
+    /// An input that is repeated stays where it is. One that is not used is never read.
+    #[inline(always)]
+    unsafe fn input<'a, T, const N: usize>(start: *const u8, at: usize, still: u8) -> &'a [T; N] {
+        // SAFETY: the caller keeps a whole turn from `at` within the input.
+        unsafe { &*start.cast::<T>().add(at & usize::from(still & 1).wrapping_sub(1)).cast() }
+    }
+
+    let unused = [M::Rest::default(); N];
+    // The last turn may overlap the one before it. It comes first and waits in `last`, so that in
+    // place it still sees the input, and it shares the loop so that the body is compiled once.
+    let mut last = std::mem::MaybeUninit::<[M::Out; N]>::uninit();
+    let end = len - N;
+    let (mut at, mut to, mut next) = (end, last.as_mut_ptr(), 0);
+    // SAFETY: the contract of `Loop::call`. No turn reaches past `len`, and no reference to an
+    // input is used after a store.
+    unsafe {
+        loop {
+            let b =
+                if const { M::ARITY > 1 } { input(from[1], at, repeated >> 1) } else { &unused };
+            let c =
+                if const { M::ARITY > 2 } { input(from[2], at, repeated >> 2) } else { &unused };
+            *to = M::turn::<N>(input(from[0], at, repeated), b, c);
+            if next >= end {
+                break;
+            }
+            (at, to, next) = (next, out.add(next).cast(), next + N);
+        }
+        *out.add(end).cast() = last.assume_init();
     }
 }
 
@@ -204,7 +214,7 @@ macro_rules! target {
                     out: *mut u8, a: *const u8, b: *const u8, c: *const u8, len: usize, mask: u8,
                 ) {
                     // SAFETY: the contract of `Loop::call`.
-                    unsafe { run::<M>(out, a, b, c, len, mask) }
+                    unsafe { run::<simd::$level, M>(out, [a, b, c], len, mask) }
                 }
                 entry::<M>
             }

@@ -96,15 +96,15 @@ unsafe fn moments<S: Simd, T: Real, const CENTRE: bool>(x: *const T, len: usize)
     // SAFETY: the line has `len` elements, and at least one.
     unsafe {
         let share = 1.0 / len as f64;
-        let near = if CENTRE { T::of(sum(len, |at| *x.add(at)) * share) } else { T::ZERO };
+        let near = if CENTRE { T::of(sum::<S, _>(len, |at| *x.add(at)) * share) } else { T::ZERO };
         let gap = |at| if CENTRE { *x.add(at) - near } else { *x.add(at) };
-        let mut squares = sum(len, |at| gap(at) * gap(at)) * share;
+        let mut squares = sum::<S, _>(len, |at| gap(at) * gap(at)) * share;
         if T::SINGLE && squares == f64::INFINITY {
             squares = (0..len).map(|at| gap(at).to_f64() * gap(at).to_f64()).sum::<f64>() * share;
         }
         // The rounding of the mean matters only if the mean is large beside the spread.
         let dominant = near.to_f64() * near.to_f64() > squares;
-        let drift = if dominant { sum(len, gap) * share } else { 0.0 };
+        let drift = if dominant { sum::<S, _>(len, gap) * share } else { 0.0 };
         (near, drift, (squares - drift * drift).at_least(0.0))
     }
 }

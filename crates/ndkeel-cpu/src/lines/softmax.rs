@@ -52,9 +52,9 @@ unsafe fn one_line<S: Simd, T: Real, const LOG: bool>(out: *mut T, x: *const T, 
     // SAFETY: both lines have `len` elements, which is at least a turn.
     unsafe {
         // The peak passes over a NaN, which reaches the whole line through the sum.
-        let peak = fold(len, -T::INFINITY, |at| *x.add(at), T::at_least);
+        let peak = fold::<S, _>(len, -T::INFINITY, |at| *x.add(at), T::at_least);
         if LOG {
-            let total = sum(
+            let total = sum::<S, _>(
                 len,
                 #[inline(always)]
                 |at| exp_below_zero::<S, T>(*x.add(at) - peak),
@@ -68,7 +68,7 @@ unsafe fn one_line<S: Simd, T: Real, const LOG: bool>(out: *mut T, x: *const T, 
                 #[inline(always)]
                 |at| exp_below_zero::<S, T>(*x.add(at) - peak),
             );
-            let scale = T::of(1.0 / sum(len, |at| *out.add(at)));
+            let scale = T::of(1.0 / sum::<S, _>(len, |at| *out.add(at)));
             fill(out, len, |at| *out.add(at) * scale);
         }
     }

@@ -147,11 +147,9 @@ impl<T: Ranked> Sort<T> {
 
 impl<T: Ranked> LineOp for Sort<T> {
     fn room(&self, _: usize) -> usize {
-        if self.positions {
-            Scratch::room::<T::Pair>(self.kept)
-        } else {
-            Scratch::room::<T::Key>(self.kept)
-        }
+        // The sort needs as many keys again to spare.
+        let keys = 2 * self.kept;
+        if self.positions { Scratch::room::<T::Pair>(keys) } else { Scratch::room::<T::Key>(keys) }
     }
 
     fn cost(&self, len: f32) -> f32 {
@@ -166,10 +164,10 @@ impl<T: Ranked> LineOp for Sort<T> {
                 let x = from_raw_parts(batch.input.row::<T>(line), batch.len);
                 if self.positions {
                     let out = from_raw_parts_mut(batch.output.row(line), batch.out_len);
-                    positions::<T>(self.level)(self, x, scratch.rest().take(self.kept), out);
+                    positions::<T>(self.level)(self, x, scratch.rest().take(2 * self.kept), out);
                 } else {
                     let out = from_raw_parts_mut(batch.output.row(line), batch.out_len);
-                    values::<T>(self.level)(self, x, scratch.rest().take(self.kept), out);
+                    values::<T>(self.level)(self, x, scratch.rest().take(2 * self.kept), out);
                 }
             }
         }
@@ -178,6 +176,7 @@ impl<T: Ranked> LineOp for Sort<T> {
 
 multiversion! { narrow
     fn values<S, T: Ranked>(sort: &Sort<T>, x: &[T], keys: &mut [T::Key], out: &mut [T]) {
+        let (keys, spare) = keys.split_at_mut(sort.kept);
         let restored = |value: T| T::from_key(value.key());
         let changed = |value: &T| bytemuck::bytes_of(value) != bytemuck::bytes_of(&restored(*value));
         let mut lossy = false;
@@ -185,7 +184,7 @@ multiversion! { narrow
             *key = sort.key(*value);
             lossy |= changed(value);
         }
-        Key::sort(sort.level, keys);
+        Key::sort(sort.level, keys, spare);
         for (out, &key) in out.iter_mut().zip(&*keys) {
             *out = T::from_key(if sort.descending { !key } else { key });
         }
@@ -203,6 +202,7 @@ multiversion! { narrow
 
 multiversion! { narrow
     fn positions<S, T: Ranked>(sort: &Sort<T>, x: &[T], pairs: &mut [T::Pair], out: &mut [i64]) {
+        let (pairs, spare) = pairs.split_at_mut(sort.kept);
         for (position, (pair, &value)) in pairs.iter_mut().zip(x).enumerate() {
             *pair = T::pair(sort.key(value), position);
         }
@@ -223,7 +223,7 @@ multiversion! { narrow
                 position += LANES;
             }
         }
-        Key::sort(sort.level, &mut pairs[..held]);
+        Key::sort(sort.level, &mut pairs[..held], spare);
         for (out, &pair) in out.iter_mut().zip(&*pairs) {
             *out = T::split(pair).1;
         }

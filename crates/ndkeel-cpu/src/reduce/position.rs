@@ -47,7 +47,7 @@ multiversion! { narrow
             };
             // SAFETY: `fold` stays below the length.
             let term = |at: usize| unsafe { *row.get_unchecked(at) };
-            let value = fold(row.len(), Extreme::<LEAST>::IDENTITY, term, Extreme::<LEAST>::join);
+            let value = fold::<S, _>(row.len(), Extreme::<LEAST>::IDENTITY, term, Extreme::<LEAST>::join);
             let found = match value.is_unordered() {
                 true => row.iter().take_while(|term| !term.is_unordered()).count(),
                 false => find(row, value),

@@ -86,7 +86,7 @@ multiversion! { narrow
             // SAFETY: each row has `len` terms, and `out` has room for each result.
             unsafe {
                 let (earlier, param) = (earlier::<T>(block, result), block.param);
-                *out.cast::<T::Acc>().add(result) = fold(
+                *out.cast::<T::Acc>().add(result) = fold::<S, _>(
                     block.len,
                     T::Join::IDENTITY,
                     #[inline(always)]
