@@ -1,7 +1,7 @@
 //! Inputs of the kinds that tensor libraries are known to get wrong, with answers known in advance.
 
 use ndkeel::DType::{self, BF16, Bool, F16, F32, I8, I32, I64, U8, U32, U64};
-use ndkeel::{Op, Result, Runtime, Tensor};
+use ndkeel::{Op, Result, Runtime, Tensor, Word2Vec};
 
 use crate::device::{download, upload};
 use crate::reference::{Array, Num, Real};
@@ -95,7 +95,24 @@ const EDGES: &[Edge] = &[
     (Op::ADD, F32, "of more than one dispatch holds", |m| range(m.ones(&[PAST_ONE_DISPATCH])?.add(2.0)?), &[3.0; 2]),
     (Op::ADD, U8, "of a ragged last word", |m| m.count(7)?.add(250), &[250.0, 251.0, 252.0, 253.0, 254.0, 255.0, 0.0]),
     (Op::NEGATIVE, F16, "of half a word", |m| { let x = m.count(5)?; x.narrow(0, 1, 3)?.in_place().negative()?; Ok(x) }, &[0.0, -1.0, -2.0, -3.0, 4.0]),
+
+    (Op::HIERARCHIC_SOFTMAX, F32, "of one node with code 0", |m| one_step(m, Op::HIERARCHIC_SOFTMAX), &[0.010_009_99, 0.020_004_995]),
+    (Op::NEGATIVE_SAMPLING, F32, "when every draw is the target", |m| one_step(m, Op::NEGATIVE_SAMPLING), &[0.010_009_99, 0.020_004_995]),
 ];
+
+/// An element of `h` and of `w` after a step from h = 0.01 and w = 0.02, of length 10, at the rate
+/// 0.001. With σ taken as 0.5 they would be 0.01001 and 0.020005; it is 0.5005.
+fn one_step(make: Make<'_>, op: Op) -> Result<Tensor> {
+    let tables = make.of([[0.01; 10], [0.02; 10]].as_flattened())?.reshape([2, 10])?;
+    let zeros = |shape: &[usize]| make.rt.tensor(&vec![0; shape.iter().product()], shape);
+    let model = Word2Vec::new(&tables.narrow(0, 0, 1)?, &tables.narrow(0, 1, 1)?)?;
+    let (model, word) = (model.paths(&zeros(&[1, 1])?).noise(&zeros(&[1, 2])?, 3), zeros(&[1])?);
+    match op {
+        Op::HIERARCHIC_SOFTMAX => model.hierarchic_softmax(&word, &word, 0.001)?,
+        _ => model.negative_sampling(&word, &word, 0.001)?,
+    }
+    tables.narrow(1, 9, 1)
+}
 
 /// The least and the greatest element of a large float32 result, found here so that no other op
 /// has a say.

@@ -1,7 +1,7 @@
 //! Calls that have no answer. Each must give an error of the right kind, and leave the device usable.
 
 use ndkeel::DType::{self, F32, I32};
-use ndkeel::{ErrorKind as Kind, Op, Result, Tensor};
+use ndkeel::{ErrorKind as Kind, Op, Result, Tensor, Word2Vec};
 
 use crate::cases;
 use crate::device::Placer;
@@ -30,7 +30,26 @@ const REFUSALS: &[Refusal] = &[
     (Op::TAKE_ALONG_AXIS, F32, "past the end", |m| m.ones(&[3])?.take_along_axis(&index(m, 3)?, 0), Kind::IndexOutOfRange),
     (Op::INDEX_ADD, F32, "past the end", |m| m.ones(&[3])?.index_add(&index(m, i64::MAX)?, 1.0, 0), Kind::IndexOutOfRange),
     (Op::PUT_ALONG_AXIS, F32, "before the start", |m| m.ones(&[3])?.put_along_axis(&index(m, i64::MIN)?, 1.0, 0), Kind::IndexOutOfRange),
+    (Op::SKIP_GRAM, F32, "of a word past the table", |m| skip_gram(m, [2, 0, 0], &[2]), Kind::IndexOutOfRange),
+    (Op::SKIP_GRAM, F32, "of a negative word", |m| skip_gram(m, [-1, 0, 0], &[2]), Kind::IndexOutOfRange),
+    (Op::SKIP_GRAM, F32, "through a node past the table", |m| skip_gram(m, [1, 4, 0], &[2]), Kind::IndexOutOfRange),
+    (Op::SKIP_GRAM, F32, "with noise past the table", |m| skip_gram(m, [1, 0, i32::MAX], &[2]), Kind::IndexOutOfRange),
+    (Op::SKIP_GRAM, F32, "of sentences longer than the words", |m| skip_gram(m, [1, 0, 0], &[1, 2]), Kind::Argument),
+    (Op::SKIP_GRAM, F32, "of lengths that wrap", |m| skip_gram(m, [1, 0, 0], &[usize::MAX, 3]), Kind::Argument),
 ];
+
+/// Trains tables of two rows on word 0 and `word`, with one `node` and one `negative` for both.
+fn skip_gram(
+    make: Make<'_>,
+    [word, node, negative]: [i32; 3],
+    lengths: &[usize],
+) -> Result<Tensor> {
+    let (rt, inputs) = (make.rt, make.ones(&[2, 3])?);
+    let model =
+        Word2Vec::new(&inputs, &make.ones(&[2, 3])?)?.paths(&rt.tensor(&[node; 2], [2, 1])?);
+    let model = model.noise(&rt.tensor(&[0, negative], [1, 2])?, 1);
+    model.skip_gram(&rt.tensor(&[0, word], [2])?, Some(lengths), 0.1).map(|()| inputs)
+}
 
 /// A good index, and then this one.
 fn index(make: Make<'_>, index: i64) -> Result<Tensor> {

@@ -23,6 +23,7 @@
 //! # Ok::<(), ndkeel_core::Error>(())
 //! ```
 
+mod aggregate;
 mod backend;
 mod crew;
 mod dense;

@@ -14,7 +14,7 @@ use crate::kernel::Slot;
 use crate::lines::{norm, scan, softmax, sort};
 use crate::moves::{band, copies, indexed};
 use crate::walk::Operand;
-use crate::{dense, elementwise, reduce};
+use crate::{aggregate, dense, elementwise, reduce};
 
 /// What lowering a job depends on, besides the job.
 #[derive(Clone, Copy)]
@@ -38,6 +38,7 @@ impl Lowering<'_> {
             Action::Map(_) | Action::Select | Action::Cast | Action::Chain => {
                 elementwise::lower(level, job, slot)?
             }
+            Action::Aggregate(settings) => aggregate::lower(level, job, settings, self.key, slot)?,
             Action::Join { axis, stack } => {
                 let inputs = job.inputs().iter().map(|&input| Operand::of(input));
                 copies::lower_join(level, &Operand::of(job.output())?, inputs, axis, stack, slot)?;

@@ -57,7 +57,7 @@ impl CpuProgram {
                 (program.jobs[n].tie, program.jobs[last].tie) = (Tie::Head(last), Tie::Epilogue(n));
             }
             if !matches!(program.jobs[n].tie, Tie::Epilogue(_))
-                && matches!(program.lower(stage, n, Key::default())?, Action::Random(_))
+                && program.lower(stage, n, Key::default())?.draws()
             {
                 program.random.push(n);
             }
@@ -87,11 +87,7 @@ impl CpuProgram {
             Tie::Epilogue(head) => return self.lower(stage, head, key),
         };
         let (job, constants) = (stage.job(n), &self.machine.constants);
-        let key = if matches!(job.action(), Action::Random(_)) {
-            key.advance(stage.draw(n))
-        } else {
-            key
-        };
+        let key = if job.action().draws() { key.advance(stage.draw(n)) } else { key };
         let outcome =
             Lowering { level, constants, key, epilogue, resizable: stage.is_resizable(n) }
                 .lower(&job, &mut self.jobs[n].slot);

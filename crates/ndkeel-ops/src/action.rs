@@ -1,5 +1,6 @@
 //! What a kernel has to do, with the job's arguments decoded and checked. Many ops share an action.
 
+use crate::aggregate::Aggregate;
 use crate::formula::Formula;
 use crate::random::Distribution;
 
@@ -157,8 +158,18 @@ pub enum Action {
     MaxPool2d(Window),
     /// The mean of each window of `[n, c, h, w]`. Padding is zero, and counts.
     AvgPool2d(Window),
+    /// Steps of word2vec, which update two tables in place.
+    Aggregate(Aggregate),
     /// A user's op, which only its helpers can run.
     Custom,
+}
+
+impl Action {
+    /// Whether it takes a stream of random numbers each time that it runs.
+    #[inline]
+    pub fn draws(self) -> bool {
+        matches!(self, Self::Random(_) | Self::Aggregate(Aggregate { noise: Some(_), .. }))
+    }
 }
 
 /// The reductions of one operand. The output's dtype says what an integer widens to.

@@ -4,7 +4,7 @@
 use ndkeel_core::{DType, DTypeSet};
 
 use crate::Kind::{Bound, Fixed, Flag, Int, Ints, Number, Operand, Real, Tensor, Tensors, Values};
-use crate::rules::{Rule, creation, elementwise, layers, moves, reduce, views};
+use crate::rules::{Rule, aggregate, creation, elementwise, layers, moves, reduce, views};
 use crate::{Family, Kind, Literal as L, Op, Param};
 
 /// All that is known about one built-in op.
@@ -54,6 +54,7 @@ const fn param(name: &'static str, kind: Kind) -> Param {
 const ANY: DTypeSet = DTypeSet::ANY;
 const BOOL: DTypeSet = DTypeSet::BOOL;
 const FLOATS: DTypeSet = DTypeSet::FLOATS;
+const FLOAT32: DTypeSet = DTypeSet::of(&[DType::F32]);
 const INTEGERS: DTypeSet = DTypeSet::INTEGERS;
 const NUMBERS: DTypeSet = DTypeSet::NUMBERS;
 const MULTIPLIED: DTypeSet = FLOATS.union(DTypeSet::of(&[DType::I32, DType::I64]));
@@ -68,6 +69,23 @@ const AXES: Param = param("axis", Ints).or(L::None);
 const LAST_AXIS: Param = param("axis", Int).or(L::Int(-1));
 const KEEPDIMS: Param = param("keepdims", Flag).or(L::Bool(false));
 const EPS: Param = param("eps", Real).or(L::Real(1e-5));
+
+const INPUTS: Param = param("inputs", Tensor);
+const OUTPUTS: Param = param("outputs", Tensor);
+const WORDS: Param = param("words", Tensor);
+const TARGETS: Param = param("targets", Tensor);
+const PATHS: Param = param("paths", Tensor);
+const NOISE: Param = param("noise", Tensor);
+const ALPHA: Param = param("alpha", Operand);
+const NEGATIVES: Param = param("negative", Int).or(L::Int(5));
+const INFER: Param = param("infer", Flag).or(L::Bool(false));
+const RELAXED: Param = param("relaxed", Flag).or(L::Bool(false));
+#[rustfmt::skip]
+const SENTENCES: [Param; 12] = [
+    INPUTS, OUTPUTS, WORDS, PATHS, NOISE, ALPHA, param("lengths", Ints).or(L::None),
+    param("window", Int).or(L::Int(5)), NEGATIVES, param("shrink", Flag).or(L::Bool(true)),
+    INFER, RELAXED,
+];
 
 catalogue! {
     /// A tensor from nested lists of numbers.
@@ -263,4 +281,15 @@ catalogue! {
     /// True, or 1, with chance `p`.
     Random 3 RANDOM_BERNOULLI "random_bernoulli": ANY, creation::bernoulli,
         [SHAPE, param("p", Real), param("dtype", Kind::DType).or(L::Name("bool"))];
+
+    /// Trains each word's vector to predict its target along a tree. It updates both tables in place.
+    Aggregate 0 HIERARCHIC_SOFTMAX "hierarchic_softmax": FLOAT32, aggregate::word2vec,
+        [INPUTS, OUTPUTS, WORDS, TARGETS, PATHS, ALPHA, INFER, RELAXED];
+    /// Trains each word's vector to tell its target from noise. It updates both tables in place.
+    Aggregate 1 NEGATIVE_SAMPLING "negative_sampling": FLOAT32, aggregate::word2vec,
+        [INPUTS, OUTPUTS, WORDS, TARGETS, NOISE, ALPHA, NEGATIVES, INFER, RELAXED];
+    /// Trains each neighbour of each word to predict it. It updates both tables in place.
+    Aggregate 2 SKIP_GRAM "skip_gram": FLOAT32, aggregate::word2vec, SENTENCES;
+    /// Trains the mean of each word's neighbours to predict it. It updates both tables in place.
+    Aggregate 3 CBOW "cbow": FLOAT32, aggregate::word2vec, SENTENCES;
 }

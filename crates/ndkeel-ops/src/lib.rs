@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 mod action;
+pub mod aggregate;
 mod args;
 mod catalogue;
 pub mod formula;

@@ -181,7 +181,11 @@ impl Op {
     /// How many of its first inputs it changes in place. They are then its outputs too.
     #[inline]
     pub fn updates(self) -> usize {
-        usize::from(matches!(self, Self::PUT_ALONG_AXIS | Self::INDEX_ADD))
+        match self {
+            Self::PUT_ALONG_AXIS | Self::INDEX_ADD => 1,
+            Self { family: Family::Aggregate, .. } => 2,
+            _ => 0,
+        }
     }
 
     #[inline]

@@ -112,8 +112,7 @@ impl Executor {
             _ => (block, access),
         };
         let mut borrow = Borrow::take(job.accesses().map(guarded))?;
-        let key =
-            key.unwrap_or_else(|| self.draw(matches!(job.action(), Action::Random(_)).into()));
+        let key = key.unwrap_or_else(|| self.draw(job.action().draws().into()));
         match route {
             _ if job.is_empty() => {}
             None => self.backend.run(&mut Invocation::new(job, key, None))?,

@@ -63,7 +63,7 @@ impl<'a> Call<'a> {
         ensure!(
             updated.all(|(a, b)| a.is_same(*b)),
             Argument,
-            "the output must be its first input"
+            "each output must be the input that it updates"
         );
         Ok(())
     }

@@ -9,7 +9,6 @@ use std::sync::Arc;
 
 use ndkeel_core::Result;
 use ndkeel_memory::Context;
-use ndkeel_ops::Action;
 use ndkeel_ops::random::Key;
 use ndkeel_platform::{Launch, Program, Stage};
 
@@ -59,7 +58,7 @@ impl GpuProgram {
     pub(crate) fn new(gpu: &Arc<Gpu>, context: &Context, stage: Stage<'_>) -> Result<Self> {
         let waves = (0..).zip(stage.waves()).flat_map(|(wave, jobs)| jobs.map(move |_| wave));
         let unlowered = |wave| Lowered { wave, tasks: Tasks::new(), first: 0, leader: None };
-        let is_random = |&n: &usize| matches!(stage.job(n).action(), Action::Random(_));
+        let is_random = |&n: &usize| stage.job(n).action().draws();
         let mut program = Self {
             gpu: gpu.clone(),
             context: context.clone(),

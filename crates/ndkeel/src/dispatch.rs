@@ -139,6 +139,9 @@ impl Runtime {
             Ok(result)
         };
         let dtype = resolve(&moving::greatest)?.dtype();
+        if op.family() == Family::Aggregate {
+            return self.issue_aggregate(op, inputs, args, out, recording);
+        }
         let parameters = inputs.iter().copied().chain(out).flat_map(Tensor::parameters);
         let (room, moving) =
             Moving::of_result(parameters, |at| Layout::contiguous(resolve(at)?.shape()))?;
@@ -171,6 +174,26 @@ impl Runtime {
             false => self.executor().run(&job)?,
         }
         Ok(result)
+    }
+
+    /// An aggregate always works in place, since a copy of its second table would go nowhere. Its
+    /// result is its first table.
+    fn issue_aggregate(
+        &self,
+        op: Op,
+        inputs: &[&Tensor],
+        args: Args<'_>,
+        out: Option<&Tensor>,
+        recording: bool,
+    ) -> Result<Tensor> {
+        let arrays = inputs.iter().map(|it| it.array()).collect::<Result<Few<_>>>()?;
+        let outputs = [out.unwrap_or(inputs[0]).array()?, arrays[1]];
+        let job = Job::new(op, &outputs, &arrays, args)?;
+        match recording {
+            true => self.recordings().push(&job, inputs[..2].iter().chain(inputs).copied())?,
+            false => self.executor().run(&job)?,
+        }
+        Ok(inputs[0].clone())
     }
 
     /// An unwritten tensor for a result.

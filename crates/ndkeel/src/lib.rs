@@ -36,6 +36,7 @@ mod parameter;
 mod plan;
 mod runtime;
 mod tensor;
+mod word2vec;
 
 pub use builder::Builder;
 pub use by_name::Value;
@@ -53,6 +54,7 @@ pub use parameter::{Affine, Integer, Real};
 pub use plan::Plan;
 pub use runtime::Runtime;
 pub use tensor::{Axes, Conv, Directed, Indices, Keep, Pair, Tensor};
+pub use word2vec::Word2Vec;
 pub use {
     ndkeel_constants as constants, ndkeel_memory as memory, ndkeel_ops as ops,
     ndkeel_platform as platform, ndkeel_surface as surface,

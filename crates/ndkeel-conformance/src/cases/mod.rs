@@ -1,5 +1,6 @@
 //! The table of cases. An op's row draws random arguments and works out the right answer to them.
 
+mod aggregate;
 mod creation;
 mod elementwise;
 mod layers;
@@ -16,7 +17,8 @@ use crate::reference::Array;
 /// An op, and what draws a call of it and gives the answer.
 type Row = (Op, fn(&mut Draw) -> Array);
 
-const TABLE: [&[Row]; 7] = [
+const TABLE: [&[Row]; 8] = [
+    aggregate::ROWS,
     creation::ROWS,
     elementwise::ROWS,
     layers::ROWS,

@@ -3,6 +3,7 @@
 //! Kernels trust what passes here, so a rule checks every relation between shapes on which a kernel
 //! may rely. The counts of arguments and the first operand's dtype are checked before a rule runs.
 
+pub(crate) mod aggregate;
 pub(crate) mod creation;
 pub(crate) mod elementwise;
 pub(crate) mod layers;

@@ -13,7 +13,6 @@ mod waves;
 use ahash::AHashMap;
 use ndkeel_core::Result;
 use ndkeel_memory::Access;
-use ndkeel_ops::Action;
 
 use crate::packed::Packed;
 use crate::schedule::{Note, Totals};
@@ -80,7 +79,7 @@ impl<'a> Planner<'a> {
             note.apart = self.apart.is_some_and(|apart| apart.get(n) == Some(&true));
             // Dropped jobs use up their streams too, as they would if run one by one.
             note.draw = draws;
-            draws += u64::from(matches!(surface.entries[n].action, Action::Random(_)));
+            draws += u64::from(surface.entries[n].action.draws());
         }
         for &job in self.resizable.iter().filter(|&&job| job < recorded) {
             notes[job].resizable = true;

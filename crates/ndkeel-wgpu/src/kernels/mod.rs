@@ -4,6 +4,7 @@
 //! adds tasks for it. That function returns an `Unsupported` error for what it cannot do, and the
 //! job then goes to the host. `index` is a short example.
 
+mod aggregate;
 mod chunks;
 mod composed;
 mod fold;
@@ -42,17 +43,26 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> 
         Action::Take { axis } => index::take(lowering, out, work.last(), axis),
         Action::TakeAlong { axis } => index::take_along(lowering, out, work.last(), axis),
         Action::PutAlong { axis } => index::put_along(lowering, out, work.last(), axis),
+        Action::Aggregate(settings) => aggregate::lower(lowering, work, settings),
         Action::IndexAdd { axis } => index::index_add(lowering, out, work.last(), axis),
-        Action::Reduce { kind, axes } => fold::reduce(lowering, out, work.last(), (kind, axes), false),
-        Action::PairReduce { kind, axis } => fold::reduce_pair(lowering, out, work.last(), (kind, axis)),
+        Action::Reduce { kind, axes } => {
+            fold::reduce(lowering, out, work.last(), (kind, axes), false)
+        }
+        Action::PairReduce { kind, axis } => {
+            fold::reduce_pair(lowering, out, work.last(), (kind, axis))
+        }
         Action::Softmax { axis, log } => fold::softmax(lowering, out, work.last(), (axis, log)),
-        Action::LayerNorm { eps } => fold::norm(lowering, out, work.inputs(), (Kind::LayerNorm, eps)),
+        Action::LayerNorm { eps } => {
+            fold::norm(lowering, out, work.inputs(), (Kind::LayerNorm, eps))
+        }
         Action::RmsNorm { eps } => fold::norm(lowering, out, work.inputs(), (Kind::RmsNorm, eps)),
         Action::MaxPool2d(window) => fold::pool(lowering, out, work.last(), (Kind::Max, window)),
         Action::AvgPool2d(window) => fold::pool(lowering, out, work.last(), (Kind::Mean, window)),
         Action::Matmul => product::matmul(lowering, out, work.last()),
         Action::Linear => product::linear(lowering, out, work.inputs()),
-        Action::Conv2d { window, groups } => product::conv2d(lowering, out, work.inputs(), (window, groups)),
+        Action::Conv2d { window, groups } => {
+            product::conv2d(lowering, out, work.inputs(), (window, groups))
+        }
         _ => Err(error!(Unsupported, "it has no kernel for this op")),
     }
 }

@@ -94,7 +94,8 @@ impl Pass<'_> {
         carried: &Operand,
         mut each: impl FnMut(&mut Lowering<'_>, Pass<'_>) -> Result<()>,
     ) -> Result<()> {
-        let operands: Vec<_> = [self.output, carried].into_iter().chain(self.inputs).cloned().collect();
+        let operands: Vec<_> =
+            [self.output, carried].into_iter().chain(self.inputs).cloned().collect();
         let axis_of = &|axis, _| Some(axis);
         let cuts = Cuts { outputs: 0, axes: self.origin.len(), axis_of, complete: true };
         // Pieces of one row may not run together, as those that `split` lowers itself do.
@@ -104,7 +105,10 @@ impl Pass<'_> {
             Ok(())
         })?;
         pieces.iter().try_for_each(|(it, origin)| {
-            each(lowering, Pass { output: &it[0], carried: Some(&it[1]), inputs: &it[2..], origin, ..self })
+            each(
+                lowering,
+                Pass { output: &it[0], carried: Some(&it[1]), inputs: &it[2..], origin, ..self },
+            )
         })
     }
 }
@@ -130,7 +134,8 @@ impl Planner<'_> {
         let words = self.state_words();
         let memory = lowering.scratch(DType::U32, &[Shape::count(shape)?, words])?;
         let dense = Layout::contiguous(shape)?;
-        let strides: Strides = dense.view().strides().iter().map(|it| it * words as isize).collect();
+        let strides: Strides =
+            dense.view().strides().iter().map(|it| it * words as isize).collect();
         memory.restride(shape, &strides, 0)
     }
 
@@ -239,18 +244,14 @@ impl Planner<'_> {
         Ok((teams, walks))
     }
 
-    fn task(
-        &self,
-        lowering: &mut Lowering<'_>,
-        pass: &Pass<'_>,
-        teams: Teams,
-        walks: &[Walk; 2],
-    ) {
+    fn task(&self, lowering: &mut Lowering<'_>, pass: &Pass<'_>, teams: Teams, walks: &[Walk; 2]) {
         let (rule, Pass { source, sink, inputs, output, carried, origin }) = (self.rule, *pass);
         let small = is_small(walks);
         let flat = !small && walks[1].rank() == 1;
-        let subgroups = self.fold.subgroups && !small && sink != Sink::Row && teams.size == lanes(small);
-        let kernel = Folding { rule, source, resumes: carried.is_some(), sink, small, flat, subgroups };
+        let subgroups =
+            self.fold.subgroups && !small && sink != Sink::Row && teams.size == lanes(small);
+        let kernel =
+            Folding { rule, source, resumes: carried.is_some(), sink, small, flat, subgroups };
         let task = teams.record(lowering.task(kernel, teams.groups()));
         task.word(rule.input.size()).word(rule.output.size());
         for operand in [inputs.first(), inputs.get(1), inputs.get(2), Some(output), carried] {

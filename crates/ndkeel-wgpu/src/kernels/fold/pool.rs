@@ -42,7 +42,8 @@ pub(in crate::kernels) fn pool(
         let mut shape = region.shape().clone();
         shape.push(row.pixels.len());
         shape.push(column.pixels.len());
-        let hop = |k: usize, stride: isize| if shape[2 + k] > 1 { stride * step[k] as isize } else { 0 };
+        let hop =
+            |k: usize, stride: isize| if shape[2 + k] > 1 { stride * step[k] as isize } else { 0 };
         let strides = [image, channel, hop(0, down), hop(1, across), down, across];
         let corner = row.pixels.start as isize * down + column.pixels.start as isize * across;
         let windows = x.restride(&shape, &strides, if shape.contains(&0) { 0 } else { corner })?;

@@ -89,7 +89,9 @@ impl Kind {
             Self::Norm2 => (SUM, SQUARE, "sqrt_$A(s.x)"),
             Self::NormInfinity => (LARGEST, "tagged_$A(abs_$A(x), 1u)", FIRST),
             Self::Norm => (SUM, "tagged_$A(pow_$A(abs_$A(x), p), 0u)", "pow_$A(s.x, q)"),
-            Self::All => (SUM, "tagged_$A(vec2(1u - $NONZERO, 0u), 0u)", "u32(all(state[0] == vec2(0u)))"),
+            Self::All => {
+                (SUM, "tagged_$A(vec2(1u - $NONZERO, 0u), 0u)", "u32(all(state[0] == vec2(0u)))")
+            }
             Self::Any => (SUM, NONZERO, "u32(any(state[0] != vec2(0u)))"),
             Self::CountNonzero => (SUM, NONZERO, FIRST),
             Self::Pair(Dot) => (SUM, "tagged_$A(x * y, 0u)", FIRST),
@@ -101,7 +103,9 @@ impl Kind {
                 "pack_$A(x * y, x * x, y * y, 0.0)",
                 "select(s.x / sqrt_$A(s.y) / sqrt_$A(s.z), 0.0, equals_$A(sqrt_$A(s.y) * sqrt_$A(s.z), 0.0))",
             ),
-            Self::Pair(_) => (SUMS, "bounds_$A(x, y)", "select(1.0 - s.y / s.x, 0.0, equals_$A(s.x, 0.0))"),
+            Self::Pair(_) => {
+                (SUMS, "bounds_$A(x, y)", "select(1.0 - s.y / s.x, 0.0, equals_$A(s.x, 0.0))")
+            }
             Self::Softmax => (
                 EXPONENTIALS,
                 EXPONENTIAL,
@@ -112,7 +116,9 @@ impl Kind {
                 EXPONENTIAL,
                 "pack_$A(s.x, select(nan_$A(), log_$A(s.y), is_finite_$A(s.x)), 0.0, 0.0)",
             ),
-            Self::LayerNorm => (MOMENTS, MOMENT, "pack_$A(1.0 / sqrt_$A(s.w / p + q), s.y, s.z, 0.0)"),
+            Self::LayerNorm => {
+                (MOMENTS, MOMENT, "pack_$A(1.0 / sqrt_$A(s.w / p + q), s.y, s.z, 0.0)")
+            }
             Self::RmsNorm => (SUM, SQUARE, "tagged_$A(1.0 / sqrt_$A(s.x / p + q), 0u)"),
         }
     }
@@ -210,7 +216,8 @@ impl Rule {
         ];
         let words = || expression.split(|c: char| !c.is_alphanumeric() && c != '_' && c != '.');
         let used = |name: &str| words().any(|word| word.split('.').next() == Some(name));
-        let lets = names.iter().filter(|it| used(it.0)).map(|(name, it)| format!("let {name} = {it}; "));
+        let lets =
+            names.iter().filter(|it| used(it.0)).map(|(name, it)| format!("let {name} = {it}; "));
         format!("{}return {expression};", lets.collect::<String>()).replace("$A", name(wide))
     }
 }

@@ -66,7 +66,10 @@ impl Kernel for Folding {
             size => size,
         };
         let (frame, combine) = match subgroups {
-            true => (concat!(include_str!("frame.wgsl"), include_str!("subgroups.wgsl")), "combine_in_subgroups"),
+            true => (
+                concat!(include_str!("frame.wgsl"), include_str!("subgroups.wgsl")),
+                "combine_in_subgroups",
+            ),
             false => (include_str!("frame.wgsl"), "combine"),
         };
         let ending = match sink {

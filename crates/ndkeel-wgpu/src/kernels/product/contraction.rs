@@ -118,8 +118,10 @@ impl<'a> Contraction<'a> {
     }
 
     pub(super) fn sizes(&self) -> Sizes {
-        let count = |role| self.outputs.iter().filter(move |it| it.role() == role).map(|it| it.extent);
-        let [rows, columns, batch] = [Role::Row, Role::Column, Role::Batch].map(|it| count(it).product());
+        let count =
+            |role| self.outputs.iter().filter(move |it| it.role() == role).map(|it| it.extent);
+        let [rows, columns, batch] =
+            [Role::Row, Role::Column, Role::Batch].map(|it| count(it).product());
         Sizes { rows, columns, batch, terms: self.terms.iter().map(|axis| axis.extent).product() }
     }
 

@@ -32,7 +32,11 @@ pub(in crate::kernels) fn conv2d(
 ) -> Result<()> {
     lowering.require(out.dtype())?;
     let taps = window.kernel()[0] * window.kernel()[1];
-    ensure!(taps <= tiles::LONGEST, Unsupported, "a filter of {taps} taps is too large for one pass");
+    ensure!(
+        taps <= tiles::LONGEST,
+        Unsupported,
+        "a filter of {taps} taps is too large for one pass"
+    );
     let (x, weight) = (inputs[0].unfold(1, groups)?, inputs[1].unfold(0, groups)?);
     let bias = inputs.get(2).map(|bias| bias.expand_dims(1)?.expand_dims(2)).transpose()?;
     let corner = window.padding().map(|padding| -(padding as isize));
@@ -42,12 +46,20 @@ pub(in crate::kernels) fn conv2d(
     let seen = whole.reach(0, 1).saturating_mul(whole.reach(1, 1));
     let channels = sizes.longest(out.dtype()).min(tiles::LONGEST) / taps;
     let parts = chunks(lowering, &[(&x, 2, seen), (&weight, 2, taps)], channels)?;
-    in_parts(lowering, (out, bias.as_ref()), ([&x, &weight], sizes), &parts, &mut |lowering, last, it| {
-        let LastStep { recipe, operands } = last;
-        let last = operands.iter().map(|it| it.unfold(1, groups)).collect::<Result<Vec<_>>>()?;
-        let (x, weight) = (x.narrow(2, it.start, it.len())?, weight.narrow(2, it.start, it.len())?);
-        Band { window, last: &last, weight: &weight, x: &x, corner }.lower(lowering, recipe)
-    })
+    in_parts(
+        lowering,
+        (out, bias.as_ref()),
+        ([&x, &weight], sizes),
+        &parts,
+        &mut |lowering, last, it| {
+            let LastStep { recipe, operands } = last;
+            let last =
+                operands.iter().map(|it| it.unfold(1, groups)).collect::<Result<Vec<_>>>()?;
+            let (x, weight) =
+                (x.narrow(2, it.start, it.len())?, weight.narrow(2, it.start, it.len())?);
+            Band { window, last: &last, weight: &weight, x: &x, corner }.lower(lowering, recipe)
+        },
+    )
 }
 
 impl<'a> Band<'a> {
@@ -119,19 +131,24 @@ impl<'a> Band<'a> {
             Axis { extent, strides }
         };
         let windows = [0, 1].map(|k| spatial(k, shape[3 + k], 0, window.stride()[k]));
-        let taps = [0, 1].map(|k| spatial(k, window.kernel()[k], weight.stride(3 + k), window.dilation()[k]));
+        let taps = [0, 1]
+            .map(|k| spatial(k, window.kernel()[k], weight.stride(3 + k), window.dilation()[k]));
         let images = [
             plain(shape[0], 0, x.stride(0)),
             plain(shape[1], weight.stride(0), x.stride(1)),
             plain(shape[2], weight.stride(1), 0),
         ];
         let channels = plain(x.shape()[2], weight.stride(2), x.stride(2));
-        let offset = corner[0].wrapping_mul(x.stride(3)).wrapping_add(corner[1].wrapping_mul(x.stride(4)));
+        let offset =
+            corner[0].wrapping_mul(x.stride(3)).wrapping_add(corner[1].wrapping_mul(x.stride(4)));
         Contraction {
             factors: [weight, x],
             outputs: images.into_iter().chain(windows).collect(),
             terms: [channels].into_iter().chain(taps).collect(),
-            image: Some(Image { size: [x.shape()[3], x.shape()[4]], corner: [corner[0], corner[1], offset] }),
+            image: Some(Image {
+                size: [x.shape()[3], x.shape()[4]],
+                corner: [corner[0], corner[1], offset],
+            }),
         }
     }
 }

@@ -50,7 +50,8 @@ impl LastStep {
                 && self.operands.len() + others.clone().count() <= MOST_OPERANDS
                 && self.operands.iter().chain(others).all(|operand| operand.place().is_some())
         };
-        let Some(work @ Work { recipe: Some(epilogue), .. }) = lowering.take_epilogue(wanted) else {
+        let Some(work @ Work { recipe: Some(epilogue), .. }) = lowering.take_epilogue(wanted)
+        else {
             return Ok(());
         };
 
@@ -60,7 +61,8 @@ impl LastStep {
         let mut fused = Recipe::new(dtypes);
         let sum = append(&mut fused, &self.recipe, (0..own).collect());
         let mut next = own..;
-        let inputs = work.inputs().iter().map(|it| if is_sum(it) { Some(sum) } else { next.next() });
+        let inputs =
+            work.inputs().iter().map(|it| if is_sum(it) { Some(sum) } else { next.next() });
         let result = append(&mut fused, epilogue, inputs.flatten().collect());
         fused.outputs.push(result);
         self.recipe = fused;

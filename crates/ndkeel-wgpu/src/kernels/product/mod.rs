@@ -21,7 +21,11 @@ use super::chunks::chunks;
 use super::fold::{Fold, Kind};
 use crate::lower::{Cuts, Lowering, Operand};
 
-pub(super) fn matmul(lowering: &mut Lowering<'_>, out: &Operand, [a, b]: [&Operand; 2]) -> Result<()> {
+pub(super) fn matmul(
+    lowering: &mut Lowering<'_>,
+    out: &Operand,
+    [a, b]: [&Operand; 2],
+) -> Result<()> {
     let (one_row, one_column) = (a.shape().len() == 1, b.shape().len() == 1);
     // Both get an axis for the other's rows or columns, and then their terms.
     let a = if one_column { a.clone() } else { a.expand_dims(a.shape().len() - 1)? };

@@ -76,7 +76,8 @@ pub(super) fn lower(
     let tile = Tile::choose(sizes, recipe.inputs[0]);
     let packed = is_packed(&last[0], OUTPUT, [&columns, &rows, &batch]);
     let (flat, image, recipe) = (terms.rank() == 1, image.is_some(), recipe.clone());
-    let task = lowering.task(Tiled { tile, factors, packed, flat, image, recipe }, tile.count(sizes));
+    let task =
+        lowering.task(Tiled { tile, factors, packed, flat, image, recipe }, tile.count(sizes));
     contraction.record(task, last).word(sizes.rows).word(sizes.columns).word(sizes.terms);
     task.walk(&rows).walk(&columns).walk(&batch).walk(&terms);
 }
@@ -103,7 +104,8 @@ impl Factor {
             (4, _) => format!("vec4({}, {}, {}, {})", word(0), word(1), word(2), word(3)),
             _ => format!("vec2({}, {}).xxyy >> vec4(0u, 16u, 0u, 16u)", word(0), word(1)),
         };
-        let decoded = [0, 1, 2, 3].map(|k| format!("decode_{}(vec2(words[{k}], 0u))", name(self.dtype)));
+        let decoded =
+            [0, 1, 2, 3].map(|k| format!("decode_{}(vec2(words[{k}], 0u))", name(self.dtype)));
         format!("let words = {words}; let quad = Quad({});", decoded.join(", "))
     }
 }
@@ -127,7 +129,8 @@ impl Kernel for Tiled {
                 (Stores::of(output), store, "")
             }
         };
-        let mut source = concat!(include_str!("problem.wgsl"), include_str!("tiles.wgsl")).to_owned();
+        let mut source =
+            concat!(include_str!("problem.wgsl"), include_str!("tiles.wgsl")).to_owned();
         for (k, (factor, letter)) in factors.iter().zip(["a", "b"]).enumerate() {
             source += &include_str!("factor.wgsl")
                 .replace("$X", letter)
