@@ -25,10 +25,10 @@ use crate::walk::Operand;
 /// The fewest queries that share vectors.
 const FEW_QUERIES: usize = 4;
 
-/// The queries of a part, unless a panel has more, and the keys that they meet at a time.
-/// Together their scores take half of L1.
-const QUERY_BLOCK: usize = 32;
-const KEY_BLOCK: usize = 128;
+/// The queries of a part, and the keys that they meet at a time. They make whole tiles, and
+/// their scores stay in L1.
+const QUERY_BLOCK: usize = 64;
+const KEY_BLOCK: usize = 96;
 
 pub(super) struct Attention<T> {
     routines: &'static Routines,
@@ -101,7 +101,7 @@ impl<T: Real> Attention<T> {
 
     /// The queries of a part.
     fn block(&self) -> usize {
-        if self.queries < FEW_QUERIES { 1 } else { QUERY_BLOCK.max(self.routines.panel) }
+        if self.queries < FEW_QUERIES { 1 } else { QUERY_BLOCK }
     }
 
     /// The largest product, and the extents of the [`Bench`]'s matrices.

@@ -2,7 +2,11 @@
 
 use crate::dense::matrix::{Matrix, Panels};
 use crate::dense::number::Stored;
-use crate::dense::vector::{MAX_LANES, Vector, first_lanes};
+use crate::dense::vector::{MAX_LANES, Vector, first_lanes, prefetch};
+use crate::scratch::LINE;
+
+/// A run this short has ended before a prefetcher locks on to it.
+const SHORT_RUN_BYTES: usize = 512;
 
 /// Copies `rows` by `columns` elements.
 pub(super) unsafe fn copy<V: Vector, S: Stored<V>>(
@@ -37,6 +41,16 @@ pub(super) unsafe fn copy<V: Vector, S: Stored<V>>(
                 let step = if S::NATIVE { 4 } else { V::LANES.max(4) };
                 done = [rows - rows % step, whole];
                 for column in (0..whole).step_by(V::LANES) {
+                    // Short runs far apart: the hardware does not see the next ones coming.
+                    if rows * size_of::<S>() <= SHORT_RUN_BYTES {
+                        for later in column + 2 * V::LANES..columns.min(column + 3 * V::LANES) {
+                            for row in
+                                (0..rows + LINE / size_of::<S>() - 1).step_by(LINE / size_of::<S>())
+                            {
+                                prefetch(from.element::<S>(row.min(rows - 1), later));
+                            }
+                        }
+                    }
                     for row in (0..done[0]).step_by(step) {
                         let source = from.element::<S>(row, column);
                         transpose::<V, S>(source, from.column, target(row, column), to.first.row);
