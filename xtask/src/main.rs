@@ -11,6 +11,7 @@ mod msrv;
 mod semver;
 mod shaders;
 mod shell;
+mod soak;
 mod test;
 mod tidy;
 mod valgrind;
@@ -42,6 +43,8 @@ enum Command {
     Semver(semver::Options),
     /// Translate every shader that the tests generate to SPIR-V, MSL and HLSL
     Shaders(shaders::Options),
+    /// Check that memory stays flat over a million ops on each device
+    Soak(soak::Options),
     /// Run all tests, and say which could not run on this machine
     Test(test::Options),
     /// Check the crate graph and the layout of the source
@@ -61,6 +64,7 @@ fn main() -> ExitCode {
         Command::Msrv(options) => msrv::run(&options),
         Command::Semver(options) => semver::run(&options),
         Command::Shaders(options) => shaders::run(&options),
+        Command::Soak(options) => soak::run(&options),
         Command::Test(options) => test::run(&options),
         Command::Tidy => tidy::run(),
         Command::Valgrind(options) => valgrind::run(&options),
