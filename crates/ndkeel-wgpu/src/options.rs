@@ -24,6 +24,7 @@ pub struct Options {
     choice: Choice,
     shared: Option<(wgpu::Device, wgpu::Queue)>,
     portable: bool,
+    unshared: bool,
     max_binding: Option<usize>,
     max_workgroups: Option<u32>,
 }
@@ -84,6 +85,13 @@ impl Options {
         self
     }
 
+    /// Gives every job dispatches of its own, so that a GPU profiler shows each apart. It also shows
+    /// what sharing them saves.
+    pub fn separate_dispatches(mut self) -> Self {
+        self.unshared = true;
+        self
+    }
+
     pub(crate) fn open(self) -> Result<Opened> {
         let binding = self.max_binding.unwrap_or(usize::MAX);
         ensure!(
@@ -128,7 +136,14 @@ impl Options {
             subgroups: features.contains(wgpu::Features::SUBGROUP),
             timestamps: features.contains(wgpu::Features::TIMESTAMP_QUERY),
         };
-        Ok(Opened { adapter, device, queue, capabilities, owned })
+        Ok(Opened {
+            adapter,
+            device,
+            queue,
+            capabilities,
+            owned,
+            shares_dispatches: !self.unshared,
+        })
     }
 
     fn request(&self) -> Result<(AdapterInfo, wgpu::Device, wgpu::Queue)> {
@@ -161,6 +176,7 @@ pub(crate) struct Opened {
     pub(crate) capabilities: Capabilities,
     /// Whether the device's callbacks are ours to set.
     pub(crate) owned: bool,
+    pub(crate) shares_dispatches: bool,
 }
 
 /// What kernels may use of a device.

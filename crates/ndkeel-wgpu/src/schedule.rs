@@ -5,9 +5,10 @@
 //! number of dispatches follows the kinds of work in a wave, not the number of jobs.
 
 use std::any::TypeId;
+use std::collections::BTreeMap;
 use std::ops::Range;
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use ndkeel_core::Result;
 use smallvec::SmallVec;
 
@@ -19,7 +20,7 @@ use crate::lower::{AnyKernel, Task};
 const SHARED_GROUPS: u32 = 4096;
 /// Sharing a dispatch stops at this many slabs, since each one lengthens every load's switch.
 const SHARED_SLABS: usize = 6;
-/// Up to this many kernels of a family in one wave keep their own shaders: a dispatch costs
+/// Up to this many kernels of one type in a wave keep their own shaders: a dispatch costs
 /// microseconds, and compiling a shader for the mixture costs milliseconds.
 const SEPARATE_KERNELS: usize = 3;
 /// The words before a record: the task's first workgroup, and its case.
@@ -74,7 +75,7 @@ impl Schedule {
             let mut batches: Vec<Batch> = Vec::new();
             for &k in level {
                 let (task, shader) = (tasks[k].1, choices[k].0);
-                let shares = task.groups <= SHARED_GROUPS;
+                let shares = gpu.shares_dispatches && task.groups <= SHARED_GROUPS;
                 let takes = |&&batch: &&usize| shares && batches[batch].has_room_for(task);
                 // Only the latest few are tried, which keeps this linear.
                 let batch = open[shader].iter().rev().take(8).find(takes).copied();
@@ -170,40 +171,44 @@ fn choose_shaders(
     tasks: &[(u32, &Task)],
     levels: &[&[usize]],
 ) -> (Vec<Cases>, Vec<(usize, u32)>) {
-    #[derive(Default)]
-    struct Family {
-        kernels: Vec<usize>,
-        /// The latest level in which it had tasks, and how many of its kernels were there.
-        latest: (usize, usize),
-        crowded: bool,
+    struct Seen<'a> {
+        kernel: &'a AnyKernel,
+        family: Option<(TypeId, u32)>,
+        level: usize,
     }
 
     let mut numbers: AHashMap<&AnyKernel, usize> = AHashMap::new();
-    let mut kernels: Vec<(&AnyKernel, Option<usize>)> = Vec::new();
-    let mut families: AHashMap<(TypeId, u32), Family> = AHashMap::new();
+    let mut kernels: Vec<Seen<'_>> = Vec::new();
     let mut kernel_of = vec![0; tasks.len()];
-    for (level, &k) in levels.iter().enumerate().flat_map(|(n, it)| it.iter().map(move |k| (n, k)))
-    {
-        let kernel = &tasks[k].1.kernel;
-        let number = *numbers.entry(kernel).or_insert_with(|| {
-            kernels.push((kernel, None));
-            kernels.len() - 1
-        });
-        kernel_of[k] = number;
-        let seen = kernels[number].1.replace(level);
-        if let Some(family) = kernel.family().filter(|_| seen != Some(level)) {
-            let family = families.entry(family).or_default();
-            family.kernels.extend(seen.is_none().then_some(number));
-            family.latest = (level, if family.latest.0 == level { family.latest.1 + 1 } else { 1 });
-            family.crowded |= family.latest.1 > SEPARATE_KERNELS;
+    let (mut present, mut crowded) = (AHashMap::<TypeId, usize>::new(), AHashSet::new());
+    for (level, members) in levels.iter().enumerate() {
+        present.clear();
+        for &k in *members {
+            let kernel = &tasks[k].1.kernel;
+            kernel_of[k] = *numbers.entry(kernel).or_insert_with(|| {
+                kernels.push(Seen { kernel, family: kernel.family(), level: usize::MAX });
+                kernels.len() - 1
+            });
+            let seen = &mut kernels[kernel_of[k]];
+            if std::mem::replace(&mut seen.level, level) != level
+                && let Some((kind, _)) = seen.family
+            {
+                *present.entry(kind).or_default() += 1;
+            }
+        }
+        crowded.extend(present.iter().filter(|it| *it.1 > SEPARATE_KERNELS).map(|it| *it.0));
+    }
+    let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for seen in kernels.iter().filter(|_| gpu.shares_dispatches) {
+        if let Some(family) = seen.family.filter(|family| crowded.contains(&family.0)) {
+            families.entry(family).or_default().push(seen.kernel);
         }
     }
 
     let mut shaders = Vec::new();
     let mut choices = vec![None; kernels.len()];
-    for family in families.values().filter(|family| family.crowded) {
-        let members: Vec<_> = family.kernels.iter().map(|&number| kernels[number].0).collect();
-        for cases in gpu.mixtures(&members) {
+    for members in families.values() {
+        for cases in gpu.mixtures(members) {
             for (case, kernel) in cases.iter().enumerate() {
                 if let Some(&number) = numbers.get(kernel) {
                     choices[number].get_or_insert((shaders.len(), case as u32));
@@ -212,7 +217,7 @@ fn choose_shaders(
             shaders.push(cases);
         }
     }
-    let choices = choices.into_iter().zip(kernels).map(|(choice, (kernel, _))| {
+    let choices = choices.into_iter().zip(kernels).map(|(choice, Seen { kernel, .. })| {
         choice.unwrap_or_else(|| {
             shaders.push([kernel.clone()].into());
             (shaders.len() - 1, 0)

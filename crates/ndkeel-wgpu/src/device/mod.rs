@@ -42,6 +42,7 @@ pub(crate) struct Gpu {
     pub(crate) queue: wgpu::Queue,
     pub(crate) capabilities: Capabilities,
     pub(crate) counters: Counters<AtomicU64>,
+    pub(crate) shares_dispatches: bool,
     pub(crate) header_alignment: usize,
     pub(crate) fault: wgpu::Buffer,
     /// Why no more work can be trusted to run, once that is so.
@@ -58,7 +59,7 @@ impl Gpu {
     /// The device, and a new context for it. Large transfers get large staging buffers for as long
     /// as that handle to the context lives.
     pub(crate) fn new(opened: Opened) -> Result<(Arc<Self>, Arc<Context>)> {
-        let Opened { adapter, device, queue, capabilities, owned } = opened;
+        let Opened { adapter, device, queue, capabilities, owned, shares_dispatches } = opened;
         let failure = Arc::new(OnceLock::new());
         if owned {
             watch(&device, &failure);
@@ -75,6 +76,7 @@ impl Gpu {
             device,
             queue,
             capabilities,
+            shares_dispatches,
             counters: Counters::default(),
             fault,
             failure,

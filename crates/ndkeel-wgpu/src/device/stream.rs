@@ -20,7 +20,7 @@ use crate::schedule::{Schedule, table_words};
 
 /// The words in the table that eager jobs use.
 const EAGER_TABLE: usize = 32 << 10;
-/// The queue is flushed at this many words, which leaves room for the dispatches' headers.
+/// The queue is flushed at this many words, which leaves room for the headers that it did not count.
 const QUEUED_WORDS: usize = EAGER_TABLE / 2;
 /// It is also flushed when its jobs write this many bytes: the device then has enough to do, and
 /// the queue is keeping that much memory from reuse.
@@ -45,6 +45,7 @@ struct Queue {
     tasks: Vec<(u32, Task)>,
     hazards: Hazards,
     blocks: Vec<Block>,
+    waves: u32,
     words: usize,
     bytes: usize,
 }
@@ -116,6 +117,11 @@ impl Gpu {
             queue.bytes += if writes { bytes.len() } else { 0 };
             queue.hazards.note(slab, bytes, writes, wave);
         }
+        // A job that starts a wave has dispatches to itself, and each has a header.
+        if wave >= queue.waves {
+            queue.waves = wave + 1;
+            queue.words += job.tasks.len() * self.header_alignment / 4;
+        }
         queue.words += job.tasks.iter().map(table_words).sum::<usize>();
         queue.tasks.extend(job.tasks.into_iter().map(|task| (wave, task)));
         queue.blocks.extend(job.blocks);
@@ -150,7 +156,7 @@ impl Stream<'_> {
         let queue = &mut self.state.queue;
         self.state.done.append(&mut queue.blocks);
         queue.hazards.clear();
-        (queue.words, queue.bytes) = (0, 0);
+        (queue.waves, queue.words, queue.bytes) = (0, 0, 0);
         if queue.tasks.is_empty() {
             return Ok(());
         }

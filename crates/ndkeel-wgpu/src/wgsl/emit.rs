@@ -86,6 +86,14 @@ impl Recipe {
         }
     }
 
+    /// Whether it calls anything that takes a series or a loop.
+    pub(crate) fn is_costly(&self) -> bool {
+        const COSTLY: [&str; 9] =
+            ["exp", "log", "pow", "sin_", "cos_", "tan", "erf", "fmod", "quotient"];
+        let text = self.function("");
+        COSTLY.iter().any(|stem| text.contains(stem))
+    }
+
     /// A function from each input's bits to an array of the outputs' bits.
     pub(crate) fn function(&self, function: &str) -> String {
         let code = Code::default();

@@ -4,7 +4,7 @@
 //! the end. One that spans several slabs is cut along that axis like any other, and each piece
 //! serves the indices that fall in its window.
 
-use ndkeel_core::{DType, Result, Shape, Strides};
+use ndkeel_core::{DType, MAX_RANK, Result, Shape, Strides, ensure};
 
 use super::{bits_of, copy};
 use crate::lower::{Cuts, Kernel, Lowering, Operand, Task, Walk};
@@ -195,11 +195,7 @@ fn describe(
     (first, extent): (usize, usize),
 ) -> Result<()> {
     let most = u32::MAX as usize - 1;
-    ndkeel_core::ensure!(
-        extent <= most,
-        Unsupported,
-        "an indexed axis has more than {most} places"
-    );
+    ensure!(extent <= most, Unsupported, "an indexed axis has more than {most} places");
     task.checks_indices().walk(walk);
     operands.iter().for_each(|operand| _ = task.address(operand));
     let last = operands[array].shape().len() - 1;
@@ -229,5 +225,6 @@ fn rearranged(
     axes: impl Iterator<Item = (usize, isize)> + Clone,
 ) -> Result<Operand> {
     let shape: Shape = axes.clone().map(|axis| axis.0).collect();
+    ensure!(shape.len() <= MAX_RANK, Unsupported, "indexing needs an axis to spare");
     operand.restride(&shape, &axes.map(|axis| axis.1).collect::<Strides>(), 0)
 }

@@ -37,8 +37,13 @@ pub(super) fn lower(
 }
 
 impl Kernel for Elementwise {
+    /// A shared shader costs each job what its worst case needs, so recipes that need atomics or
+    /// many registers stay apart from those that do not.
     fn family(&self) -> Option<u32> {
-        self.small.then_some(self.recipe.outputs.len() as u32)
+        let outputs = self.recipe.outputs.len();
+        let narrow = operand_dtypes(&self.recipe).take(outputs).any(|dtype| dtype.size() < 4);
+        let class = || 2 * u32::from(narrow) + u32::from(self.recipe.is_costly());
+        self.small.then(|| 4 * outputs as u32 + class())
     }
 
     fn shader(cases: &[&Self]) -> Shader {
