@@ -142,7 +142,7 @@ impl Backend for GpuBackend {
     }
 
     fn fusion_limit(&self) -> usize {
-        FUSION_LIMIT
+        if self.gpu.shares_dispatches { FUSION_LIMIT } else { 0 }
     }
 
     fn with_commands(

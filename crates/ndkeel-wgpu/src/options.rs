@@ -85,8 +85,8 @@ impl Options {
         self
     }
 
-    /// Gives every job dispatches of its own, so that a GPU profiler shows each apart. It also shows
-    /// what sharing them saves.
+    /// Gives every job dispatches of its own and fuses none, so that a GPU profiler shows each
+    /// apart. It also shows what sharing them saves.
     pub fn separate_dispatches(mut self) -> Self {
         self.unshared = true;
         self
