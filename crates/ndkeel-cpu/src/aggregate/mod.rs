@@ -41,7 +41,7 @@ impl<T> Grid<T> {
         let operand = Operand::of(job.input(input.into())?)?;
         let shape = [0, 1].map(|axis| operand.shape().get(axis).copied().unwrap_or(1));
         let steps = [0, 1].map(|axis| operand.view.strides().get(axis).copied().unwrap_or(1));
-        Ok(Self { start: operand.start.cast(), shape, steps, name })
+        Ok(Self { start: Ptr(operand.start.0.cast()), shape, steps, name })
     }
 
     /// The start of a row that an index tensor names.
@@ -119,7 +119,7 @@ pub(crate) fn lower(
         targets: Grid::of(job, settings.targets.unwrap_or(2), "targets")?,
         paths: optional(settings.paths, "paths")?.filter(|paths| paths.shape[1] > 0),
         noise: optional(settings.noise, "noise")?.filter(|noise| noise.shape[0] > 0),
-        alpha: Operand::of(job.input(5)?)?.start.cast(),
+        alpha: Ptr(Operand::of(job.input(5)?)?.start.0.cast()),
     };
     let (kernel, mut end) = (slot.reuse::<Word2vec>(), 0);
     let lengths = job.args().int_arrays().iter().flatten();
