@@ -7,14 +7,16 @@ use std::time::Duration;
 use ndkeel_constants::ConstantCache;
 use ndkeel_core::{DType, ErrorKind, Result};
 use ndkeel_memory::{Block, Context, Stream};
+use ndkeel_ops::Op;
 use ndkeel_ops::random::Key;
-use ndkeel_platform::{Backend, Commands, Compiled, Invocation, Stage, Verdict};
+use ndkeel_platform::{Backend, Commands, Compiled, Helper, Invocation, Stage, Verdict};
 use ndkeel_surface::{Array, Job};
 
 use crate::commands::HelperCommands;
 use crate::device::{Gpu, Queued};
 use crate::lower::{Lowering, Memory, Operand, Scratch, Work};
 use crate::program::GpuProgram;
+use crate::subgroups::SubgroupReductions;
 use crate::{AdapterInfo, Capabilities, Counters, Options, kernels};
 
 /// Enough for a whole step of Adam with its scalars. A chain whose operands lie in more slabs than
@@ -152,6 +154,14 @@ impl Backend for GpuBackend {
         let mut commands = HelperCommands::new(self);
         self.gpu.guarded(|| helper(Some(&mut commands))).flatten()?;
         commands.submit()
+    }
+
+    fn helpers(&self) -> Vec<(Op, Arc<dyn Helper>)> {
+        let (gpu, context, constants) =
+            (self.gpu.clone(), self.context.clone(), self.constants.clone());
+        let helper: Arc<dyn Helper> =
+            Arc::new(SubgroupReductions(Self { gpu, context, constants }));
+        SubgroupReductions::OPS.map(|op| (op, helper.clone())).into()
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {

@@ -32,6 +32,7 @@ mod options;
 mod program;
 mod schedule;
 mod sharing;
+mod subgroups;
 mod wgsl;
 
 pub use adapter::{AdapterInfo, AdapterKind, adapters};

@@ -5,6 +5,7 @@
 //! job then goes to the host. `index` is a short example.
 
 mod aggregate;
+mod attention;
 mod chunks;
 mod composed;
 mod fold;
@@ -12,6 +13,8 @@ mod index;
 mod map;
 mod positional;
 mod product;
+mod scan;
+mod sort;
 mod teams;
 mod user;
 
@@ -19,6 +22,7 @@ use ndkeel_core::{DType, Result, error};
 use ndkeel_ops::Action;
 
 use self::fold::Kind;
+pub(crate) use self::fold::reduce;
 pub(crate) use self::map::{apply, copy};
 pub(crate) use self::user::lower as lower_user;
 use crate::lower::{Lowering, Work};
@@ -45,9 +49,7 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> 
         Action::PutAlong { axis } => index::put_along(lowering, out, work.last(), axis),
         Action::Aggregate(settings) => aggregate::lower(lowering, work, settings),
         Action::IndexAdd { axis } => index::index_add(lowering, out, work.last(), axis),
-        Action::Reduce { kind, axes } => {
-            fold::reduce(lowering, out, work.last(), (kind, axes), false)
-        }
+        Action::Reduce { kind, axes } => reduce(lowering, out, work.last(), (kind, axes), false),
         Action::PairReduce { kind, axis } => {
             fold::reduce_pair(lowering, out, work.last(), (kind, axis))
         }
@@ -62,6 +64,13 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> 
         Action::Linear => product::linear(lowering, out, work.inputs()),
         Action::Conv2d { window, groups } => {
             product::conv2d(lowering, out, work.inputs(), (window, groups))
+        }
+        Action::Attention { causal, scale } => {
+            attention::attention(lowering, out, work.inputs(), (causal, scale))
+        }
+        Action::Scan { product, axis } => scan::scan(lowering, out, work.last(), (product, axis)),
+        Action::Sort { axis, descending, positions } => {
+            sort::sort(lowering, out, work.last(), (axis, descending, positions))
         }
         _ => Err(error!(Unsupported, "it has no kernel for this op")),
     }

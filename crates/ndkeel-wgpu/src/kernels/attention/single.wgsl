@@ -1,0 +1,78 @@
+// One query to a workgroup, as in decoding. Its scores stay in workgroup memory.
+
+// The lanes that share one key's dot product, and those that read one row of values.
+const TEAM = 8u;
+const COLUMNS = 32u;
+
+var<workgroup> scores: array<Real, $KEYS>;
+var<workgroup> exchange: array<Real, LANES>;
+
+// The largest of the lanes' values or their sum, for every lane.
+fn combine(lane: u32, own: Real, largest: bool) -> Real {
+    exchange[lane] = own;
+    workgroupBarrier();
+    for (var half = LANES / 2u; half > 0u; half /= 2u) {
+        if lane < half {
+            let pair = vec2(exchange[lane], exchange[lane + half]);
+            exchange[lane] = select(pair.x + pair.y, max(pair.x, pair.y), largest);
+        }
+        workgroupBarrier();
+    }
+    let combined = exchange[0];
+    workgroupBarrier();
+    return combined;
+}
+
+fn run(task: u32, group: u32, lane: u32) {
+    let head = read_head(task, group);
+    let query = group % head.queries;
+    let keys = visible_keys(head, query);
+
+    var peak = HIDDEN;
+    for (var first = 0u; first < keys; first += LANES / TEAM) {
+        let key = first + lane / TEAM;
+        var sum = Real();
+        for (var column = lane % TEAM; column < head.width; column += TEAM) {
+            let element = load_$IN(cell(head.key, min(key, keys - 1u), column));
+            sum += load_$IN(cell(head.query, query, column)) * element;
+        }
+        exchange[lane] = sum;
+        workgroupBarrier();
+        if lane % TEAM == 0u && key < keys {
+            for (var mate = 1u; mate < TEAM; mate++) {
+                sum += exchange[lane + mate];
+            }
+            scores[key] = select(HIDDEN, sum * head.scale, sees(head, query, key));
+            peak = max(peak, scores[key]);
+        }
+        workgroupBarrier();
+    }
+    peak = combine(lane, peak, true);
+
+    var total = Real();
+    for (var key = lane; key < keys; key += LANES) {
+        scores[key] = select(exp_$REAL(scores[key] - peak), 0.0, equals_$REAL(scores[key], HIDDEN));
+        total += scores[key];
+    }
+    total = combine(lane, total, false);
+    if lane == 0u {
+        store_weight(head, query, peak, total);
+    }
+
+    for (var first = 0u; first < head.value_width; first += COLUMNS) {
+        let column = min(first + lane % COLUMNS, head.value_width - 1u);
+        var sum = Real();
+        for (var key = lane / COLUMNS; key < keys; key += LANES / COLUMNS) {
+            sum += scores[key] * load_$IN(cell(head.value, key, column));
+        }
+        exchange[lane] = sum;
+        workgroupBarrier();
+        if lane < COLUMNS && first + lane < head.value_width {
+            for (var mate = COLUMNS; mate < LANES; mate += COLUMNS) {
+                sum += exchange[lane + mate];
+            }
+            store_element(head, query, column, sum, total);
+        }
+        workgroupBarrier();
+    }
+}
