@@ -34,8 +34,8 @@ pub struct CacheStats {
 
 /// The constants of one context. Clones share them.
 ///
-/// It keeps at most 16,384 entries and at most its [budget](Self::set_budget), dropping first those
-/// that have gone unused the longest. It also gives way when the context reaches its limit.
+/// It keeps at most 16,384 entries, 64 MiB of keys and its [budget](Self::set_budget), dropping
+/// first what has gone unused the longest. It also gives way when the context reaches its limit.
 #[derive(Clone)]
 pub struct ConstantCache(Arc<Store>);
 
@@ -96,7 +96,7 @@ impl ConstantCache {
     ) -> Result<Block> {
         ensure!(source.is_frozen(), Argument, "{source} must be frozen to have derived forms");
         let (root, offset) = source.root();
-        let kind = Kind::Derived { source: root, offset, len: source.len() };
+        let kind = Kind::Derived { source: root, offset, len: source.len(), tag };
         let key = short_key(kind, bytemuck::cast_slice(layout))?;
         let pick = |holder: &Holder| holder.find_form(tag).cloned();
         let form = self.0.request(key, pick, |holder| {

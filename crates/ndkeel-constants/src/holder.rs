@@ -17,6 +17,9 @@ use crate::{
 
 const DTYPES: usize = DType::F64 as usize + 1;
 
+/// Forms are found by walking a list, which should stay short.
+const MAX_FORMS: usize = 64;
+
 /// One constant: a frozen block for each of some dtypes, and any forms derived from it.
 ///
 /// Clones share everything and compare equal. A block that is present is never replaced, and
@@ -140,7 +143,7 @@ impl Holder {
     /// The derived form that the caller calls `tag`, such as a weight packed for a kernel. If there
     /// is none, `fill` writes it into a new block of `bytes` bytes, which is then frozen.
     ///
-    /// Other threads that want a missing block of this holder wait for `fill`.
+    /// A holder has at most 64 forms. Other threads that want a missing block of this holder wait for `fill`.
     pub fn derived(
         &self,
         tag: u64,
@@ -154,6 +157,8 @@ impl Holder {
         if let Some(block) = self.find_form(tag) {
             return Ok(block.clone());
         }
+        let room = self.forms().count() < MAX_FORMS;
+        ensure!(room, Argument, "a holder has at most {MAX_FORMS} derived forms");
         let block = self.0.context.block(bytes)?;
         fill(&block)?;
         block.freeze()?;

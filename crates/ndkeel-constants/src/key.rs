@@ -12,7 +12,7 @@ pub(crate) enum Kind {
     /// They are the caller's name for it.
     Named,
     /// They describe a layout of this range of the root block with this id.
-    Derived { source: u64, offset: usize, len: usize },
+    Derived { source: u64, offset: usize, len: usize, tag: u64 },
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,7 +27,7 @@ impl Hash for Key<'_> {
         match self.kind {
             Kind::Values(dtype) => state.write_u8(dtype.code()),
             Kind::Named => {}
-            Kind::Derived { source, offset, len } => (source, offset, len).hash(state),
+            Kind::Derived { source, offset, len, tag } => (source, offset, len, tag).hash(state),
         }
         state.write(self.bytes);
     }

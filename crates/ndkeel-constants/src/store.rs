@@ -19,7 +19,10 @@ use crate::{
 /// An entry costs the host a few hundred bytes however small it is, so their number is bounded too.
 const MAX_ENTRIES: usize = 16_384;
 
-/// Eviction clears this fraction of the budget beyond what it must, to pay for its scan.
+/// A descriptor's values stay on the host as its key, outside the budget, so they have a bound too.
+const MAX_KEY_BYTES: usize = 64 << 20;
+
+/// Eviction clears this fraction of a bound beyond what it must, to pay for its scan.
 const SLACK: usize = 8;
 
 /// The default budget is this fraction of the context's limit. It is large because packed weights
@@ -102,10 +105,12 @@ impl Store {
             if let Kind::Values(dtype) = key.kind { Some((dtype, bytes.clone())) } else { None };
         let holder = Holder::in_cache(self, values);
         table.insert(hash, key.kind, bytes, holder.clone());
-        let crowded = table.len() > MAX_ENTRIES;
+        let crowded = table.len() > MAX_ENTRIES || table.key_bytes() > MAX_KEY_BYTES;
         drop(table);
         if crowded {
-            self.evict(&|_, _, entries| entries > MAX_ENTRIES - MAX_ENTRIES / SLACK);
+            self.evict(&|_, _, table| {
+                table.len() > low_water(MAX_ENTRIES) || table.key_bytes() > low_water(MAX_KEY_BYTES)
+            });
         }
         holder
     }
@@ -141,7 +146,7 @@ impl Store {
             self.evict(&|it, _, _| it.bytes > budget);
         }
         if self.bytes.load(Relaxed) > budget {
-            self.evict(&|it, bytes, _| it.bytes > 0 && bytes > budget - budget / SLACK);
+            self.evict(&|it, bytes, _| it.bytes > 0 && bytes > low_water(budget));
         }
     }
 
@@ -163,12 +168,12 @@ impl Store {
 
     /// Offers each entry to `goes`, with the bytes and entries that are left, and returns how many
     /// went. The longest unused come first, and those in use last.
-    fn evict(&self, goes: &dyn Fn(&Candidate, usize, usize) -> bool) -> usize {
+    fn evict(&self, goes: &dyn Fn(&Candidate, usize, &Table) -> bool) -> usize {
         let _evicting = self.evicting.lock();
         let mut table = self.write();
         let mut candidates = table.candidates();
         candidates.sort_unstable_by_key(|it| (it.pinned, it.last_used));
-        candidates.retain(|it| goes(it, self.bytes.load(Relaxed), table.len()) && table.remove(it));
+        candidates.retain(|it| goes(it, self.bytes.load(Relaxed), &table) && table.remove(it));
         drop(table);
         let evicted = candidates.len();
         self.evictions.fetch_add(evicted as u64, Relaxed);
@@ -190,6 +195,10 @@ impl Store {
     fn write(&self) -> impl std::ops::DerefMut<Target = Table> {
         self.table.write().unwrap_or_else(PoisonError::into_inner)
     }
+}
+
+fn low_water(bound: usize) -> usize {
+    bound - bound / SLACK
 }
 
 impl Reclaim for Store {

@@ -22,6 +22,7 @@ pub(crate) struct Table {
     derived: AHashMap<u64, SmallVec<[u64; 2]>>,
     /// Counts insertions, so that in a steady state a hit writes nothing here.
     clock: u64,
+    key_bytes: usize,
 }
 
 struct Entry {
@@ -53,6 +54,10 @@ impl Table {
         self.entries.len()
     }
 
+    pub(crate) fn key_bytes(&self) -> usize {
+        self.key_bytes
+    }
+
     #[inline]
     pub(crate) fn get(&self, hash: u64, key: Key<'_>) -> Option<&Holder> {
         let entry = self.entries.find(hash, |it| it.kind == key.kind && *it.bytes == *key.bytes)?;
@@ -66,6 +71,7 @@ impl Table {
     pub(crate) fn insert(&mut self, hash: u64, kind: Kind, bytes: Arc<[u8]>, holder: Holder) {
         let entry = Entry { hash, kind, bytes, holder, last_used: AtomicU64::new(self.clock) };
         self.clock += 1;
+        self.key_bytes += entry.bytes.len();
         if let Some(source) = entry.source() {
             self.derived.entry(source).or_default().push(hash);
         }
@@ -87,6 +93,7 @@ impl Table {
         let found = self.entries.find_entry(victim.hash, |it| it.holder == victim.holder);
         let Ok((entry, _)) = found.map(|found| found.remove()) else { return false };
         entry.holder.leave_cache();
+        self.key_bytes -= entry.bytes.len();
         if let Some(source) = entry.source() {
             let hashes = self.derived.entry(source).or_default();
             hashes.iter().position(|&hash| hash == entry.hash).map(|at| hashes.swap_remove(at));
@@ -101,7 +108,9 @@ impl Table {
         let hashes = self.derived.remove(&source).unwrap_or_default();
         let removed = hashes.into_iter().filter_map(|hash| {
             let found = self.entries.find_entry(hash, |it| it.source() == Some(source));
-            Some(found.ok()?.remove().0.holder)
+            let (entry, _) = found.ok()?.remove();
+            self.key_bytes -= entry.bytes.len();
+            Some(entry.holder)
         });
         removed.inspect(Holder::leave_cache).collect()
     }

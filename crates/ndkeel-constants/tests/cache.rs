@@ -142,6 +142,17 @@ fn endless_scalars_take_bounded_memory() {
 }
 
 #[test]
+fn descriptors_and_forms_are_bounded_though_they_take_no_device_memory() {
+    let cache = cache();
+    (0..9).for_each(|value| _ = is_cached(&cache, value, 8 << 20));
+    assert_eq!((cache.stats().entries, cache.stats().bytes), (7, 0));
+
+    let holder = Holder::new(cache.context());
+    let form = |tag| holder.derived(tag, 0, |_| Ok(()));
+    assert_eq!((0..100).position(|tag| form(tag).is_err()), Some(64));
+}
+
+#[test]
 fn constants_give_way_at_the_limit_unless_they_are_in_use() {
     let cache = cache();
     let context = cache.context();

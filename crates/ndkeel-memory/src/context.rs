@@ -27,7 +27,7 @@ struct Shared {
 }
 
 impl Context {
-    /// A new context on the host. On Linux its limit starts at seven eighths of the physical
+    /// A new context on the host. On Unix its limit starts at seven eighths of the physical
     /// memory, or of the control group's limit if that is less.
     pub fn host() -> Self {
         Self::new(DeviceId::CPU, Arc::new(HostAllocator), Arc::new(HostAllocator))

@@ -201,7 +201,8 @@ impl Reclaim for Shared {
 
 impl Context {
     /// A block from the innermost [`Workspace`] scope that this thread has open on the context, or
-    /// an ordinary [`block`](Self::block) if it has none. For results that are likely to die young.
+    /// from the pool if it has none. It is for a result that is about to be written, so unlike
+    /// [`block`](Self::block) it may get its memory at once.
     #[inline]
     pub fn scoped_block(&self, bytes: usize) -> Result<Block> {
         let innermost = SCOPES.try_with(|scopes| {
@@ -209,7 +210,7 @@ impl Context {
         });
         match innermost {
             Ok(Some(workspace)) => workspace.block(bytes),
-            _ => self.block(bytes),
+            _ => Block::imminent(self, bytes),
         }
     }
 }

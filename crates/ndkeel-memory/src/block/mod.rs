@@ -64,6 +64,18 @@ impl Block {
         Self::new(context, len, State::new(len == 0), Storage::default())
     }
 
+    /// A block that is about to be written. Where the host's pool has its memory at hand it gets
+    /// it now, which needs no lock of its own as nobody else can see it yet.
+    #[inline]
+    pub(crate) fn imminent(context: &Context, len: usize) -> Result<Self> {
+        let pool = context.pool();
+        pool.ensure_possible(len)?;
+        Ok(match (pool.is_host && len > 0).then(|| pool.reuse_slab(len)).flatten() {
+            Some(slab) => Self::new(context, len, State::new(false), Storage::pooled(slab)),
+            None => Self::lazy(context, len),
+        })
+    }
+
     /// An independent block over a range of this one, which is allocated and has one segment.
     pub(crate) fn carve(&self, offset: usize, len: usize) -> Self {
         match self.0.storage.clip(offset, len).pop() {

@@ -98,6 +98,14 @@ impl Storage {
     }
 
     #[inline]
+    pub(super) fn pooled(slab: Arc<CountedSlab>) -> Self {
+        Self {
+            address: AtomicPtr::new(slab.host_address()),
+            memory: Mutex::new(Memory::Slab(slab)),
+        }
+    }
+
+    #[inline]
     pub(super) fn address(&self) -> Option<NonNull<u8>> {
         NonNull::new(self.address.load(Acquire))
     }

@@ -29,7 +29,7 @@ const FIRST_SHARED_SLAB: usize = 4 << 20;
 const SHARED_SLABS_IN_LIMIT: usize = 8;
 
 /// Other threads may take what the hooks release, so they are asked again, but not for ever.
-const RECLAIM_ROUNDS: usize = 64;
+const RECLAIM_ROUNDS: usize = 16;
 
 /// A context's counters. Sizes are bytes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -211,8 +211,9 @@ impl Pool {
         len.next_multiple_of(self.alignment)
     }
 
+    /// As [`allocate_slab`](Self::allocate_slab), but only from the cache.
     #[inline]
-    fn reuse_slab(&self, len: usize) -> Option<Arc<CountedSlab>> {
+    pub(crate) fn reuse_slab(&self, len: usize) -> Option<Arc<CountedSlab>> {
         let mut cache = self.cache.lock();
         cache.bins.take(len).inspect(|_| cache.count(len))
     }
@@ -301,7 +302,7 @@ impl Pool {
         let hooks: Vec<_> = self.hooks.lock().iter().filter_map(Weak::upgrade).collect();
         for round in 0..RECLAIM_ROUNDS {
             // Freed ranges may be scattered, so each round asks for twice as much as the last.
-            let wanted = bytes.saturating_mul(1 << round);
+            let wanted = bytes.max(self.alignment).saturating_mul(1 << round);
             let (mut released, allocations) = (false, self.cache.lock().allocations);
             for hook in &hooks {
                 released |= hook.reclaim(wanted);

@@ -19,7 +19,7 @@ fn allocated(context: &Context, bytes: usize) -> Result<Block> {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
+#[cfg(unix)]
 fn the_impossible_is_refused_at_once() {
     assert_out_of_memory(Context::host().block(4_000_000_000_000));
     for context in device::both() {

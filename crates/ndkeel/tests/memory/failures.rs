@@ -83,7 +83,6 @@ fn every_limit_gives_the_right_answer_or_a_refusal() {
 }
 
 #[test]
-#[cfg(target_os = "linux")]
 fn an_absurd_tensor_is_refused_at_once() {
     let rt = Runtime::cpu().unwrap();
     assert_out_of_memory(&rt.ones([1_000_000_000_000], DType::F32).unwrap_err());
