@@ -4,6 +4,7 @@
 mod ci;
 mod consumer;
 mod features;
+mod fuzz;
 mod gpu;
 mod lint;
 mod loom;
@@ -31,6 +32,8 @@ enum Command {
     Consumer,
     /// Check each crate with no features, and with each feature alone
     Features,
+    /// Fuzz the file readers, the expression language and the surface loader
+    Fuzz(fuzz::Options),
     /// Run the conformance suite on every GPU adapter, and print a matrix
     Gpu(gpu::Options),
     /// Run rustfmt, clippy and rustdoc, and ruff and mypy on Python source
@@ -58,6 +61,7 @@ fn main() -> ExitCode {
         Command::Ci(options) => ci::run(&options),
         Command::Consumer => consumer::run(),
         Command::Features => features::run(),
+        Command::Fuzz(options) => fuzz::run(&options),
         Command::Gpu(options) => gpu::run(&options),
         Command::Lint => lint::run(),
         Command::Loom => loom::run(),

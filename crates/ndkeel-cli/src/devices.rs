@@ -45,8 +45,13 @@ impl Choice {
         if self.no_helpers {
             runtime.helpers().set_enabled(false);
         }
-        if std::env::var_os("NDKEEL_BLAS").is_some_and(|library| !library.is_empty()) {
+        // A library that does not load declines each job, and `--explain` shows why.
+        let is_set = |variable| std::env::var_os(variable).is_some_and(|value| !value.is_empty());
+        if is_set("NDKEEL_BLAS") {
             ndkeel_blas::Blas::load().register(runtime.helpers());
+        }
+        if is_set("NDKEEL_ONEDNN") {
+            ndkeel_onednn::OneDnn::load().register(runtime.helpers());
         }
         Ok(runtime)
     }

@@ -12,8 +12,9 @@ use std::sync::LazyLock;
 use ndkeel::{DType, Runtime};
 
 /// The limit keeps the work small too, except over a broadcast view.
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Runtime::builder().device("cpu").threads(1).memory_limit(1 << 18).build().unwrap());
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Runtime::builder().device("cpu").threads(1).memory_limit(1 << 18).build().unwrap()
+});
 
 libfuzzer_sys::fuzz_target!(|source: &str| {
     let Ok(steps) = expression::parse(source) else { return };
@@ -23,7 +24,8 @@ libfuzzer_sys::fuzz_target!(|source: &str| {
     };
     let inputs = machine::Inputs::from([
         ("x", counting(&[3, 4], DType::F32)),
-        ("v", counting(&[4], DType::F32)),
+        ("x1", counting(&[4, 4], DType::F32)),
+        ("x2", counting(&[4], DType::F32)),
         ("m", counting(&[1, 2, 4, 4], DType::F32)),
         ("i", counting(&[1, 3], DType::I32)),
     ]);

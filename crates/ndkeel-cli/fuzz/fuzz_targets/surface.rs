@@ -12,8 +12,9 @@ use ndkeel::surface::{Array, Call, Surface};
 use ndkeel::{DType, Layout, Op, Runtime, Scalar};
 use ndkeel_core::View;
 
-static RUNTIME: LazyLock<Runtime> =
-    LazyLock::new(|| Runtime::builder().device("cpu").threads(1).memory_limit(1 << 26).build().unwrap());
+static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
+    Runtime::builder().device("cpu").threads(1).memory_limit(1 << 26).build().unwrap()
+});
 static OPS: LazyLock<Vec<Op>> = LazyLock::new(|| Op::all().collect());
 
 const BLOCK_ELEMENTS: usize = 256;
@@ -28,7 +29,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let [batched, eager] = [(); 2].map(|()| blocks(dtypes));
     let load = |blocks| Surface::from_words(RUNTIME.context(), &words, blocks);
     let (Ok(surface), Ok(twin)) = (load(&batched), load(&eager)) else { return };
-    let small = |array: Array| array.shape().iter().map(|&n| n.max(1)).product::<usize>() <= MOST_ELEMENTS;
+    let small =
+        |array: Array| array.shape().iter().map(|&n| n.max(1)).product::<usize>() <= MOST_ELEMENTS;
     let Ok(mut batch) = RUNTIME.executor().plan(surface, &[]) else { return };
     if !twin.jobs().all(|job| job.arrays().all(small)) {
         return;
@@ -78,7 +80,12 @@ fn words(input: &mut Unstructured) -> Result<(Dtypes, Vec<i64>)> {
     Ok((std::array::from_fn(|n| dtypes[order[n]]), words))
 }
 
-fn push_job(input: &mut Unstructured, surface: &mut Surface, blocks: &[Block], dtypes: Dtypes) -> Result<()> {
+fn push_job(
+    input: &mut Unstructured,
+    surface: &mut Surface,
+    blocks: &[Block],
+    dtypes: Dtypes,
+) -> Result<()> {
     let op = *input.choose(&OPS)?;
     let (mut operands, mut args, mut extents) = (Vec::new(), ArgsBuf::new(), shape(input)?);
     for param in op.params() {
@@ -131,7 +138,9 @@ fn integer(input: &mut Unstructured) -> Result<i64> {
 }
 
 fn shape(input: &mut Unstructured) -> Result<Vec<usize>> {
-    (0..input.int_in_range(0..=4)?).map(|_| input.choose(&[1, 2, 2, 3, 4, 0, 17, 40]).copied()).collect()
+    (0..input.int_in_range(0..=4)?)
+        .map(|_| input.choose(&[1, 2, 2, 3, 4, 0, 17, 40]).copied())
+        .collect()
 }
 
 /// Row-major or with any small strides, anywhere in a block.

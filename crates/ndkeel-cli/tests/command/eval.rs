@@ -13,7 +13,10 @@ fn expressions_mean_what_they_do_in_python() {
         ("10 - arange(0, 3, dtype=\"int8\")", "[10  9  8]"),
         ("eye(2) @ full((2, 1), 3 / 2)", "[[1.5]\n [1.5]]"),
         ("sum(ones([2, 3], 'uint8'), axis=-(2 - 1), keepdims=False)", "[3 3]"),
-        ("concat([zeros([1], dtype='bool'), isnan(asarray([nan, -inf]))], axis=0)", "[False  True False]"),
+        (
+            "concat([zeros([1], dtype='bool'), isnan(asarray([nan, -inf]))], axis=0)",
+            "[False  True False]",
+        ),
         ("asarray([18446744073709551615], dtype='uint64')", "[18446744073709551615]"),
         ("signbit(asarray([-0.0, -0]))", "[ True False]"),
         ("arange(0, 2000, dtype='int32')", "[   0    1    2 ... 1997 1998 1999]"),
@@ -93,7 +96,8 @@ fn bad_usage_is_status_two() {
 #[test]
 fn a_seed_fixes_the_result_whatever_the_threads_and_replays() {
     let shell = Shell::new();
-    let draw = |options: &[&str]| shell.eval(&[&["sum(random_normal([300000]))"], options].concat());
+    let draw =
+        |options: &[&str]| shell.eval(&[&["sum(random_normal([300000]))"], options].concat());
     let first = draw(&["--seed", "7", "--threads", "1"]);
     assert_eq!(draw(&["--seed", "7", "--threads", "3", "--time"]), first);
     assert_ne!(draw(&["--seed", "8"]), first);
@@ -103,15 +107,18 @@ fn a_seed_fixes_the_result_whatever_the_threads_and_replays() {
 fn time_explain_and_trace() {
     let shell = Shell::new();
     let expression = "softmax(eye(4) @ eye(4))";
-    let stderr = shell.succeed(&["eval", expression, "--time", "--explain", "--trace", "t.json"]).stderr;
+    let stderr =
+        shell.succeed(&["eval", expression, "--time", "--explain", "--trace", "t.json"]).stderr;
     let seconds = stderr.lines().last().unwrap().strip_prefix("time: ").unwrap();
     assert!(seconds.parse::<f64>().unwrap() > 0.0);
     assert!(stderr.lines().any(|line| line.starts_with("wave 1  cpu  matmul")), "{stderr}");
 
-    let trace: serde_json::Value = serde_json::from_slice(&fs::read(shell.path("t.json")).unwrap()).unwrap();
+    let trace: serde_json::Value =
+        serde_json::from_slice(&fs::read(shell.path("t.json")).unwrap()).unwrap();
     let events = trace["traceEvents"].as_array().unwrap();
     for name in ["record", "plan", "launch"] {
-        let count = |phase| events.iter().filter(|it| it["name"] == name && it["ph"] == phase).count();
+        let count =
+            |phase| events.iter().filter(|it| it["name"] == name && it["ph"] == phase).count();
         assert!(count("B") > 0 && count("B") == count("E"), "{name}");
     }
 }
@@ -129,8 +136,27 @@ fn on_a_gpu() {
     let Some(_) = ndkeel_testkit::present("gpu", Runtime::gpu(0)) else { return };
     let shell = Shell::new();
     shell.eval(&["arange(0, 3, dtype='int32')", "-o", "x.npy"]);
-    let outcome = shell.succeed(&["eval", "x * x", "x=x.npy", "--device", "gpu", "--strict", "--explain"]);
+    let outcome =
+        shell.succeed(&["eval", "x * x", "x=x.npy", "--device", "gpu", "--strict", "--explain"]);
     assert_eq!(outcome.stdout, "[0 1 4]\n");
     assert!(outcome.stderr.contains("wave 0  gpu:0"), "{}", outcome.stderr);
     shell.fail(&["eval", "take(x, x + 1, axis=0)", "x=x.npy", "--device", "gpu:0"], 1, "index");
+}
+
+#[test]
+fn blas_runs_only_when_asked_for() {
+    let shell = Shell::new();
+    let explain = |library: &str, options: &[&str]| {
+        let eval = ["eval", "max(ones([256, 256]) @ ones([256, 256]))", "--explain"];
+        let outcome = finish(shell.command(&[&eval, options].concat()).env("NDKEEL_BLAS", library));
+        assert_eq!(outcome.stdout, "256.0\n", "{}", outcome.stderr);
+        outcome.stderr
+    };
+    assert!(!explain("", &[]).contains("blas"));
+    assert!(explain("libabsent.so", &[]).contains("blas declined"));
+
+    let blas = ndkeel_blas::Blas::load();
+    let Some(library) = ndkeel_testkit::present("blas", blas.library()) else { return };
+    assert!(explain(library, &[]).contains("helper blas"));
+    assert!(!explain(library, &["--no-helpers"]).contains("helper blas"));
 }

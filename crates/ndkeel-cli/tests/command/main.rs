@@ -29,7 +29,7 @@ impl Shell {
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_ndkeel"));
         command.args(arguments).current_dir(&self.0);
-        command.env_remove("NDKEEL_BLAS").env_remove("NDKEEL_HELPERS");
+        command.env_remove("NDKEEL_BLAS").env_remove("NDKEEL_ONEDNN").env_remove("NDKEEL_HELPERS");
         command
     }
 
@@ -62,5 +62,9 @@ impl Shell {
 fn finish(command: &mut Command) -> Outcome {
     let output = command.output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
-    Outcome { status: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+    Outcome {
+        status: output.status.code(),
+        stdout: text(output.stdout),
+        stderr: text(output.stderr),
+    }
 }

@@ -9,7 +9,8 @@ use super::*;
 fn the_op_reference_is_current() {
     let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/ops.md");
     assert!(
-        std::fs::read_to_string(page).unwrap() == Shell::new().succeed(&["ops", "--markdown"]).stdout,
+        std::fs::read_to_string(page).unwrap()
+            == Shell::new().succeed(&["ops", "--markdown"]).stdout,
         "docs/ops.md is stale: cargo run -p ndkeel-cli -- ops --markdown > docs/ops.md"
     );
 }
@@ -57,4 +58,11 @@ fn bench_labels_a_software_adapter() {
     let software = shell.json(&["devices", "--json"])[1]["type"] == "software";
     let table = shell.succeed(&["bench", "--quick", "--device", "gpu"]).stdout;
     assert_eq!(table.contains("software adapter"), software, "{table}");
+}
+
+#[test]
+fn check_ends_with_its_count() {
+    let report = Shell::new().succeed(&["check", "--ops", "exp,sum", "--dtypes", "float32"]).stdout;
+    let passed = report.lines().last().and_then(|line| line.strip_suffix(" passed, 0 failed"));
+    assert!(passed.is_some_and(|count| count.parse::<u32>().unwrap() > 0), "{report}");
 }
