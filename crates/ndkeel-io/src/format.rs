@@ -41,6 +41,8 @@ impl Format {
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Self::Npz),
             // The length of a JSON object, and its first character.
             [_, _, _, _, _, _, _, _, b'{', ..] => Ok(Self::Safetensors),
+            // The reference implementation also reads a header that is padded in front.
+            [_, _, _, _, 0, 0, 0, 0, b' ' | b'\t' | b'\r' | b'\n', ..] => Ok(Self::Safetensors),
             _ => Err(match MISTAKES.iter().find(|row| start.starts_with(row.0)) {
                 Some((_, what)) => error!(Format, "this is {what}"),
                 None if start.len() <= 8 => error!(Format, "the file is truncated"),

@@ -1,5 +1,6 @@
 //! NumPy's .npz format: a zip archive of .npy files, each named after its array.
 
+use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, Write};
 
 use ndkeel::Tensor;
@@ -18,6 +19,8 @@ const MAX_DEFLATE_RATIO: u64 = 258 * 4;
 
 pub(crate) struct Archive {
     zip: ZipArchive<Reader>,
+    /// Each array's position among the members.
+    arrays: BTreeMap<String, usize>,
     len: u64,
 }
 
@@ -30,23 +33,23 @@ impl Archive {
             Format,
             "this is a PyTorch checkpoint, which holds a pickle; convert it to .safetensors"
         );
-        Ok(Self { zip, len })
+        let array = |index| Some((array_name(zip.name_for_index(index)?)?.to_owned(), index));
+        let arrays = (0..zip.len()).filter_map(array).collect();
+        Ok(Self { zip, arrays, len })
     }
 
     pub(crate) fn names(&self) -> Vec<String> {
-        // The macOS Finder gives each file that it zips a twin with the same extension.
-        let members = self.zip.file_names().filter(|name| !name.starts_with("__MACOSX/"));
-        members.filter_map(|name| name.strip_suffix(SUFFIX)).map(str::to_owned).collect()
+        self.arrays.keys().cloned().collect()
     }
 
-    /// Hands an array's header and its elements to `consume`.
+    /// Hands the header and the elements of one of [`names`](Self::names) to `consume`.
     pub(crate) fn read<T>(
         &self,
         name: &str,
         consume: impl FnOnce(TensorInfo, &mut dyn Read) -> Result<T>,
     ) -> Result<T> {
         let mut zip = self.zip.clone();
-        let mut member = zip.by_name(&format!("{name}{SUFFIX}")).map_err(zip_error)?;
+        let mut member = zip.by_index(self.arrays[name]).map_err(zip_error)?;
         // The directory's sizes are claims too.
         let stored = member.compression() == CompressionMethod::Stored;
         let ratio = if stored { 1 } else { MAX_DEFLATE_RATIO };
@@ -54,6 +57,12 @@ impl Archive {
         let (info, _) = npy::read_header(&mut member, len)?;
         consume(info, &mut member)
     }
+}
+
+fn array_name(member: &str) -> Option<&str> {
+    let (name, suffix) = member.split_at_checked(member.len().checked_sub(SUFFIX.len())?)?;
+    // The macOS Finder gives each file that it zips a twin with the same extension.
+    (suffix.eq_ignore_ascii_case(SUFFIX) && !name.starts_with("__MACOSX/")).then_some(name)
 }
 
 /// Reads a member to its end, which is where its checksum is compared.

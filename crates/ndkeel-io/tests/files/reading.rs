@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::{Cursor, Write};
 
 use ndkeel::{DType, ErrorKind};
 
@@ -96,7 +97,7 @@ fn elements_at_any_alignment_in_a_file_of_any_name() {
     for padding in (0..8).map(|spaces| " ".repeat(spaces)) {
         let dictionary = format!("{{'descr':'<f8','fortran_order':False,'shape':(2,)}}{padding}");
         let json =
-            format!(r#"{{"x":{{"dtype":"F64","shape":[2],"data_offsets":[0,16]}}}}{padding}"#);
+            format!(r#"{padding}{{"x":{{"dtype":"F64","shape":[2],"data_offsets":[0,16]}}}}"#);
         for (name, bytes) in
             [("A.NPY", npy(&dictionary, &elements)), ("b.bin", safetensors(&json, &elements))]
         {
@@ -124,4 +125,14 @@ fn a_mapped_tensor_is_not_copied_and_outlives_its_file() {
     assert_eq!(first.block().host_ptr().unwrap(), second.block().host_ptr().unwrap());
     drop((file, second));
     assert_eq!(first.to_vec::<f32>().unwrap(), weights);
+}
+
+#[test]
+fn an_archive_zipped_by_hand() {
+    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
+    for member in ["README", "data/X.NPY", "__MACOSX/data/._X.NPY"] {
+        zip.start_file(member, zip::write::SimpleFileOptions::default()).unwrap();
+        zip.write_all(&fs::read(sample("version1.npy")).unwrap()).unwrap();
+    }
+    assert_counts(&load_bytes(&cpu(), zip.finish().unwrap().into_inner()).unwrap(), DType::F32);
 }
