@@ -7,6 +7,7 @@ use crate::workspace;
 
 pub(crate) fn run() -> Result<()> {
     shell::run(&mut command("cargo fmt --all --check"))?;
+    shell::run(&mut command("cargo fmt --all --check --manifest-path benches/Cargo.toml"))?;
     // These two select the same features, so rustdoc reuses the dependencies that clippy checked.
     shell::run(&mut command(
         "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings",

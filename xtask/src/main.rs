@@ -1,6 +1,7 @@
 //! The workspace's development commands, run as `cargo xtask COMMAND`. They are Rust so that they
 //! work alike on Linux, macOS and Windows. Each command is one file.
 
+mod bench;
 mod ci;
 mod consumer;
 mod features;
@@ -8,6 +9,7 @@ mod fuzz;
 mod gpu;
 mod lint;
 mod loom;
+mod models;
 mod msrv;
 mod semver;
 mod shaders;
@@ -26,6 +28,8 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Command {
+    /// Time ndkeel beside other libraries, and check that the results agree
+    Bench(bench::Options),
     /// Run everything that a change must pass
     Ci(ci::Options),
     /// Build and run small projects outside the checkout, from packages and from a git URL
@@ -40,6 +44,8 @@ enum Command {
     Lint,
     /// Check the borrow protocol and the constant cache in every interleaving of a few threads
     Loom,
+    /// Compare the example programs with PyTorch, on their real weights
+    Models(models::Options),
     /// Check the workspace with the minimum Rust version
     Msrv(msrv::Options),
     /// Check the public API against an earlier commit, with cargo-semver-checks
@@ -58,6 +64,7 @@ enum Command {
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Bench(options) => bench::run(&options),
         Command::Ci(options) => ci::run(&options),
         Command::Consumer => consumer::run(),
         Command::Features => features::run(),
@@ -65,6 +72,7 @@ fn main() -> ExitCode {
         Command::Gpu(options) => gpu::run(&options),
         Command::Lint => lint::run(),
         Command::Loom => loom::run(),
+        Command::Models(options) => models::run(&options),
         Command::Msrv(options) => msrv::run(&options),
         Command::Semver(options) => semver::run(&options),
         Command::Shaders(options) => shaders::run(&options),

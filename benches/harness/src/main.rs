@@ -1,0 +1,138 @@
+//! Times ndkeel and its peers side by side. `cargo xtask bench` builds and runs it.
+//!
+//! `rows/` says what is measured, `session` sets the sides of one row up and checks that they
+//! agree, `race` times them in turns, and `report/` prints and draws the records.
+
+mod ours;
+mod peers;
+mod program;
+mod race;
+mod report;
+mod rows;
+mod session;
+mod work;
+mod worker;
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+
+use crate::race::Pace;
+use crate::session::Session;
+
+/// Times ndkeel and its peers side by side, and checks that their results agree.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask bench")]
+struct Options {
+    /// Run the rows whose names contain this; separate several with commas. The sweep over every
+    /// op runs only for a filter that starts with "sweep"
+    #[arg(value_delimiter = ',')]
+    filter: Vec<String>,
+    /// Leave out the rows whose names contain this
+    #[arg(long, value_delimiter = ',', value_name = "FILTER")]
+    skip: Vec<String>,
+    /// Write the measurements to this file
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+    /// Thread counts, such as 1,4 [default: one and all; with --quick, all]
+    #[arg(long, value_delimiter = ',', value_name = "N")]
+    threads: Vec<NonZeroUsize>,
+    /// Take fewer and shorter turns, and end the sweep at a million elements
+    #[arg(long)]
+    quick: bool,
+    /// cpu, gpu or gpu:N
+    #[arg(long, default_value = "cpu")]
+    device: String,
+    /// Time ndkeel alone, as for a profiler
+    #[arg(long)]
+    alone: bool,
+    /// List the rows, and run none
+    #[arg(long)]
+    list: bool,
+    /// Rewrite the table and chart of docs/performance.md from these JSON files, and run nothing
+    #[arg(long, num_args = 1.., value_name = "FILE")]
+    report: Vec<PathBuf>,
+    /// What `cargo xtask models` runs
+    #[arg(long, hide = true)]
+    models: bool,
+    /// The child process of the planning rows
+    #[arg(long, hide = true, num_args = 2)]
+    plan: Vec<usize>,
+}
+
+impl Options {
+    fn selects(&self, name: &str) -> bool {
+        let fits = |part: &String| {
+            name.contains(part) && name.starts_with(rows::SWEEP) == part.starts_with(rows::SWEEP)
+        };
+        let all = self.filter.is_empty() && !name.starts_with(rows::SWEEP);
+        (all || self.filter.iter().any(fits)) && !self.skip.iter().any(|part| name.contains(part))
+    }
+
+    fn thread_counts(&self) -> Vec<usize> {
+        let all = std::thread::available_parallelism().map_or(1, usize::from);
+        match &self.threads[..] {
+            [] if self.quick || all == 1 || self.device != "cpu" => vec![all],
+            [] => vec![1, all],
+            given => given.iter().map(|count| count.get()).collect(),
+        }
+    }
+}
+
+/// The root of the repository.
+fn root() -> &'static Path {
+    let harness = Path::new(env!("CARGO_MANIFEST_DIR"));
+    harness.ancestors().nth(2).expect("the harness lies two folders down")
+}
+
+fn run(options: &Options) -> Result<()> {
+    if let [jobs, blocks] = options.plan[..] {
+        return rows::planning::plan(jobs, blocks);
+    }
+    if !options.report.is_empty() {
+        return report::rewrite(&options.report);
+    }
+    let counts = options.thread_counts();
+    let most = counts.iter().copied().max().unwrap_or(1);
+    if options.models {
+        return rows::workloads::check(&Session::new(&options.device, most, true)?);
+    }
+    let mut rows = rows::all(&options.device, options.quick);
+    rows.retain(|row| options.selects(&row.name));
+    ensure!(!rows.is_empty(), "no row matches; --list names them");
+    if options.list {
+        rows.iter().for_each(|row| println!("{}", row.name));
+        return Ok(());
+    }
+
+    let (mut records, mut failures) = (Vec::new(), Vec::new());
+    for &threads in &counts {
+        let session = Session::new(&options.device, threads, options.alone)?;
+        for row in rows.iter().filter(|row| !row.all_threads_only || threads == most) {
+            let pace = Pace::new(options.quick, row.name.starts_with(rows::SWEEP));
+            match session.measure(row, pace) {
+                Ok(record) => {
+                    println!("{record}");
+                    records.push(record);
+                    options.json.iter().try_for_each(|path| report::save(path, &records))?;
+                }
+                Err(error) if error.is::<peers::Unavailable>() => return Err(error),
+                Err(error) => {
+                    eprintln!("{}: FAILED: {error:#}", row.name);
+                    failures.push(&*row.name);
+                }
+            }
+        }
+    }
+    print!("{}", report::sweep_summary(&records));
+    ensure!(failures.is_empty(), "these rows failed: {}", failures.join(", "));
+    Ok(())
+}
+
+fn main() -> ExitCode {
+    let outcome = run(&Options::parse()).inspect_err(|error| eprintln!("error: {error:#}"));
+    if outcome.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}

@@ -1,0 +1,76 @@
+//! Training steps: the quickstart's, and Adam over many tensors.
+
+use ndkeel::DType::{F32, I32};
+
+use super::Rows;
+use crate::work::{Mode, Value, Work, args};
+
+// As in python/worker.py.
+const RATE: f64 = 0.01;
+const BETAS: [f64; 2] = [0.9, 0.999];
+const EPS: f64 = 1e-8;
+
+pub(super) fn add(rows: &mut Rows) {
+    rows.add("train_step", Mode::Replay, &[("candle", 2.0)], quickstart);
+    let targets = &[("pytorch-foreach", 5.0), ("pytorch-fused", 1.5)];
+    rows.add("adam", Mode::Replay, targets, |w| {
+        for _ in 0..500 {
+            let shape = [w.draw_size(16, 65_536)];
+            let (param, gradient) = (w.floats(shape), w.floats(shape));
+            adam(w, param, gradient, &shape);
+        }
+    });
+}
+
+/// The step of `examples/quickstart.rs`, op for op and with its sizes, on made-up digits.
+fn quickstart(w: &mut Work) {
+    const IMAGES: usize = 1198;
+    const HIDDEN: usize = 64;
+    const BATCH: usize = 32;
+    const KEEP: f64 = 0.9;
+    let images = w.input(F32, [IMAGES, 64], 0.0..1.0);
+    // Rows that sum to about one, as the gradient below assumes.
+    let labels = w.input(F32, [IMAGES, 10], 0.0..0.2);
+    let shapes: [&[usize]; 4] = [&[HIDDEN, 64], &[HIDDEN], &[10, HIDDEN], &[10]];
+    let params @ [w1, b1, w2, b2] = shapes.map(|shape| w.input(F32, shape, -0.25..0.25));
+
+    let rows = w.op("random_integers", args![[BATCH], 0, IMAGES, I32]);
+    let [x, labels] = [images, labels].map(|all| w.op("take", args![all, rows, 0]));
+    let kept = w.op("random_bernoulli", args![[BATCH, HIDDEN], KEEP, F32]);
+    let dropout = w.op("divide", args![kept, KEEP]);
+    let hidden = w.op("linear", args![x, w1, b1]);
+    let hidden = w.op("relu", args![hidden]);
+    let hidden = w.op("multiply", args![hidden, dropout]);
+    let scores = w.op("linear", args![hidden, w2, b2]);
+    let chances = w.op("softmax", args![scores]);
+
+    let d2 = w.op("subtract", args![chances, labels]);
+    let d2 = w.op("divide", args![d2, BATCH]);
+    let d1 = w.op("matmul", args![d2, w2]);
+    let d1 = w.op("multiply", args![d1, dropout]);
+    let active = w.op("greater", args![hidden, 0]);
+    let d1 = w.op("where", args![active, d1, 0]);
+    let gradients = [(d1, x), (d2, hidden)].map(|(delta, input)| {
+        let transposed = w.op("matrix_transpose", args![delta]);
+        [w.op("matmul", args![transposed, input]), w.op("sum", args![delta, 0])]
+    });
+    for (n, &gradient) in gradients.as_flattened().iter().enumerate() {
+        adam(w, params[n], gradient, shapes[n]);
+    }
+}
+
+/// One update in ordinary ops, as the quickstart writes it, with the corrections of a first step.
+fn adam(w: &mut Work, param: Value, gradient: Value, shape: &[usize]) {
+    let (mean, square) = (w.input(F32, shape, -0.01..0.01), w.input(F32, shape, 1e-4..1e-3));
+    let [first, second] = BETAS.map(|beta| 1.0 - beta);
+    let change = w.op("subtract", args![gradient, mean]);
+    w.axpy(first, change, mean);
+    let squared = w.op("square", args![gradient]);
+    let change = w.op("subtract", args![squared, square]);
+    w.axpy(second, change, square);
+    let root = w.op("sqrt", args![square]);
+    let root = w.op("add", args![root, EPS * second.sqrt()]);
+    let direction = w.op("divide", args![mean, root]);
+    w.axpy(-RATE * second.sqrt() / first, direction, param);
+    [param, mean, square].into_iter().for_each(|updated| w.compare(updated));
+}

@@ -1,0 +1,161 @@
+"""The worker that runs the Python peers. protocol/src/lib.rs says what it is asked."""
+
+import functools
+import json
+import struct
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from spellings import NUMPY, PYTORCH
+from torch.optim.adam import adam
+
+Node = dict[str, Any]
+#: Does the work once and returns its results.
+Call = Callable[[], list[Any]]
+
+#: As in the protocol.
+SAMPLES = 65_521
+#: As in the `adam` row.
+ADAM = {"lr": 0.01, "beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
+
+
+class Row:
+    """The work with its inputs' bytes."""
+
+    def __init__(self, work: dict[str, Any], payload: bytes) -> None:
+        self.nodes: list[Node] = work["nodes"]
+        self.results: list[int] = work["results"]
+        self.reuse: bool = work["reuse"]
+        self.payload = memoryview(payload)
+
+    def given(self, node: Node, xp: Any) -> Any:
+        """A copy of a node's data, in memory from the library's own allocator."""
+        start, end = node["data"]
+        values = np.frombuffer(self.payload[start:end], node["dtype"])
+        array = empty(node, xp)
+        np.asarray(array)[...] = values.reshape(node["shape"])
+        return array
+
+
+def empty(node: Node, xp: Any) -> Any:
+    return xp.empty(node["shape"], dtype=getattr(xp, node["dtype"]))
+
+
+def source(arg: Any) -> str:
+    if isinstance(arg, dict):
+        return f"v{arg['value']}"
+    if isinstance(arg, list):
+        return f"[{', '.join(map(source, arg))}]"
+    return f"xp.{arg}" if isinstance(arg, str) else repr(arg)
+
+
+def expression(node: Node, spellings: dict[str, str], out: str | None) -> str:
+    op = node["op"]
+    if op == "minimum" and not isinstance(node["args"][1], dict):
+        op = "clamp_max"  # PyTorch's minimum takes no plain number.
+    spelling = spellings.get(op, f"xp.{op}({{args}}{{out}})")
+    if out and "{out}" not in spelling:
+        raise ValueError(f"{node['op']} cannot write into a given array")
+    args = [source(arg) for arg in node["args"]]
+    axis = args[1] if len(args) > 1 else "None"
+    into = f", out={out}" if out else ""
+    return spelling.format(*args, args=", ".join(args), axis=axis, out=into)
+
+
+def generic(row: Row, xp: Any, spellings: dict[str, str], in_place: bool = False) -> Call:
+    """The nodes as one straight-line function, so that a call pays for no interpreter of ours.
+
+    With `in_place`, every op writes into one array.
+    """
+    names: dict[str, Any] = {"xp": xp, "F": torch.nn.functional}
+    lines, shared = [], None
+    for n, node in enumerate(row.nodes):
+        if node["op"] == "input":
+            names[f"v{n}"] = row.given(node, xp)
+        elif node["setup"]:
+            names[f"v{n}"] = eval(expression(node, spellings, None), names)
+        elif node["into"] is not None:
+            lines.append(expression(node, spellings, f"v{node['into']}"))
+        elif row.reuse:
+            if shared is None or not in_place:
+                shared = empty(node, xp)
+            names[f"v{n}"] = shared
+            lines.append(expression(node, spellings, f"v{n}"))
+        else:
+            lines.append(f"v{n} = {expression(node, spellings, None)}")
+    results = f"[{', '.join(f'v{n}' for n in row.results)}]"
+    if row.reuse:
+        names["results"], results = eval(results, names), "results"
+    exec("\n    ".join(["def call():", *lines, f"return {results}"]), names)
+    return names["call"]
+
+
+def optimiser(row: Row, **kind: bool) -> Call:
+    """PyTorch's own Adam, below the `Optimizer` class and its overhead."""
+    inputs = [row.given(node, torch) for node in row.nodes if node["op"] == "input"]
+    params, gradients, means, squares = (inputs[n::4] for n in range(4))
+    steps = [torch.zeros(()) for _ in params]
+    results = [array for group in zip(params, means, squares) for array in group]
+    settings = {"amsgrad": False, "maximize": False, "weight_decay": 0.0, **ADAM, **kind}
+
+    def call() -> list[Any]:
+        adam(params, gradients, means, squares, [], steps, **settings)
+        return results
+
+    return call
+
+
+PEERS: dict[str, Callable[[Row], Call]] = {
+    "numpy": functools.partial(generic, xp=np, spellings=NUMPY),
+    "pytorch": functools.partial(generic, xp=torch, spellings=PYTORCH),
+    "pytorch-in-place": functools.partial(generic, xp=torch, spellings=PYTORCH, in_place=True),
+    "pytorch-foreach": functools.partial(optimiser, foreach=True),
+    "pytorch-fused": functools.partial(optimiser, fused=True),
+}
+
+
+def sample(result: Any) -> bytes:
+    flat = np.asarray(result).reshape(-1)
+    return flat[:: -(-len(flat) // SAMPLES) | 1].astype(np.float64).tobytes()
+
+
+def seconds(call: Call, calls: int) -> float:
+    start = time.perf_counter()
+    for _ in range(calls):
+        call()
+    return time.perf_counter() - start
+
+
+def serve() -> None:
+    requests, replies = sys.stdin.buffer, sys.stdout.buffer
+    sys.stdout = sys.stderr
+    calls: dict[str, Call] = {}
+    while line := requests.readline():
+        ((kind, body),) = json.loads(line).items()
+        payload = requests.read(*struct.unpack("<Q", requests.read(8)))
+        reply: dict[str, Any] = {}
+        samples = b""
+        try:
+            if kind == "load":
+                calls.clear()
+                row = Row(body, payload)
+            elif kind == "prepare":
+                calls[body] = PEERS[body](row)
+                samples = b"".join(map(sample, calls[body]()))
+                reply["version"] = (np if body == "numpy" else torch).__version__
+            else:
+                reply["seconds"] = seconds(calls[body[0]], body[1])
+        except Exception as error:  # noqa: BLE001 - the harness reports it and goes on
+            reply["error"] = f"{type(error).__name__}: {error}"
+        replies.write(json.dumps(reply).encode() + b"\n" + struct.pack("<Q", len(samples)))
+        replies.write(samples)
+        replies.flush()
+
+
+if __name__ == "__main__":
+    with torch.inference_mode():
+        serve()
