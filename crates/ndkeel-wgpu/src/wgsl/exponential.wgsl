@@ -7,27 +7,47 @@ const LN_2 = 0.6931471805599453;
 
 const LOG2_E = 1.4426950408889634;
 
-fn exp_float32(x: f32) -> f32 {
-    // The largest results pass through a power of two that may overflow, hence the half step.
-    let big = x > 88.0;
-    let inside = exp(clamp(x - select(0.0, 1.0, big), -104.0, 88.0)) * select(1.0, 2.7182818, big);
-    let value = select(select(inside, 0.0, x < -103.9), infinity_float32(), x > 88.722835);
-    return select(value, x, is_nan_float32(x));
+// Past this, an exponential is zero or infinite.
+const EXP_LIMIT_$F = select($F(105.0), $F(750.0), DOUBLE_$F);
+
+fn exp_$F(x: $F) -> $F {
+    return exp_of_sum_$F(x, 0.0);
 }
 
-fn exp_float64(x: f64) -> f64 {
-    let inside = min(max(x, -750.0), 710.0);
+// exp(x + small), without the rounding of that sum.
+fn exp_of_sum_$F(x: $F, small: $F) -> $F {
+    let inside = min(max(x, -EXP_LIMIT_$F), EXP_LIMIT_$F);
     let k = round(inside * LOG2_E);
     // The first part of ln 2 is short enough for its product to be exact.
-    let rest = fma(k, -1.9082149292705877e-10, fma(k, -0.6931471803691238, inside));
-    let half = i32(k) >> 1u;
-    let scaled = with_exponent_scaled(1.0 + small_expm1_float64(rest), half);
-    return select(scaled * power_of_two_float64(i32(k) - half), x, is_nan_float64(x));
+    let parts = select(
+        vec2<$F>(0.693359375, -2.1219444005469057e-4),
+        vec2<$F>(0.6931471803691238, 1.9082149292705877e-10),
+        DOUBLE_$F,
+    );
+    let rest = fma(-k, parts.y, fma(-k, parts.x, inside)) + small;
+    return select(scaled_exp_$F(rest, i32(k)), x, is_nan_$F(x));
 }
 
-// Scaling through the bits keeps a compiler from multiplying the two powers together first.
-fn with_exponent_scaled(x: f64, by: i32) -> f64 {
-    return with_exponent_float64(x, exponent_float64(x) + by);
+// exp(rest) times 2^k, where 2^k itself may be out of range. Its first half goes through the bits,
+// which keeps a compiler from multiplying the halves together.
+fn scaled_exp_$F(rest: $F, k: i32) -> $F {
+    let near = small_exp_$F(rest);
+    let half = k >> 1u;
+    return with_exponent_$F(near, exponent_$F(near) + half) * power_of_two_$F(k - half);
+}
+
+// WGSL's error grows with the argument, and for one this small is under 4 ULP.
+fn small_exp_float32(x: f32) -> f32 {
+    return exp(x);
+}
+
+fn small_exp_float64(x: f64) -> f64 {
+    return 1.0 + small_expm1_float64(x);
+}
+
+// The leading half of a number's bits. The product of two such is exact.
+fn leading_$F(x: $F) -> $F {
+    return from_words_$F(vec2(words_$F(x).x & select(0xfffff000u, ~0u, DOUBLE_$F), 0u));
 }
 
 // For |x| up to ln 2 / 2.
@@ -91,7 +111,14 @@ fn log1p_$F(x: $F) -> $F {
 fn pow_$F(x: $F, y: $F) -> $F {
     let base = abs_$F(x);
     let whole = equals_$F(trunc(y), y);
-    var size = exp_$F(y * log_$F(base));
+    let logs = split_log_$F(base);
+    let power = y * (logs.x * LN_2 + logs.y);
+    // Whole powers of two come out before anything is rounded.
+    let k = round(power * LOG2_E);
+    let twos = fma(y - leading_$F(y), logs.x, fma(leading_$F(y), logs.x, -k));
+    let edge = select(select(infinity_$F(), 0.0, power < 0.0), power, is_nan_$F(power));
+    let inside = scaled_exp_$F(fma(twos, LN_2, y * logs.y), i32(k));
+    var size = select(edge, inside, below_$F(abs(power), EXP_LIMIT_$F));
     // Small whole powers are products, so that 3² is exactly 9.
     if whole && abs(y) < 32.0 {
         var square = select(base, 1.0 / base, y < 0.0);
@@ -128,9 +155,12 @@ fn erfc_fit_float64(u: f64) -> f64 {
 }
 
 fn erfc_$F(x: $F) -> $F {
-    let t = 1.0 / (1.0 + 0.5 * abs(x));
-    let tail = exp_$F(-x * x) * t * erfc_fit_$F(2.0 * t - 1.0);
-    return select(tail, 2.0 - tail, x < 0.0);
+    let size = min(abs(x), 28.0);
+    let lead = leading_$F(size);
+    let t = 1.0 / (1.0 + 0.5 * size);
+    let bell = exp_of_sum_$F(-lead * lead, (lead - size) * (lead + size));
+    let tail = bell * t * erfc_fit_$F(2.0 * t - 1.0);
+    return select(select(tail, 2.0 - tail, x < 0.0), x, is_nan_$F(x));
 }
 
 fn erf_$F(x: $F) -> $F {
