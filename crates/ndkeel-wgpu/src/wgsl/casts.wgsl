@@ -39,7 +39,7 @@ fn int32_from_$F(x: $F) -> i32 {
 }
 
 fn uint64_from_$F(x: $F) -> uint64 {
-    let high = floor(x * 0x1p-32);
+    let high = trunc_$F(x * 0x1p-32);
     let inside = vec2(uint32_from_$F(x - high * 0x1p32), uint32_from_$F(high));
     return select(select(vec2(0u), inside, below_$F(0.0, x)), vec2(~0u), at_most_$F(0x1p64, x));
 }

@@ -7,6 +7,11 @@ const LN_2 = 0.6931471805599453;
 
 const LOG2_E = 1.4426950408889634;
 
+// The first is short enough for its product with an exponent to be exact.
+const LN_2_PARTS_float32 = vec2<f32>(0.693359375, -2.1219444005469057e-4);
+
+const LN_2_PARTS_float64 = vec2<f64>(0.6931471803691238, 1.9082149292705877e-10);
+
 // Past this, an exponential is zero or infinite.
 const EXP_LIMIT_$F = select($F(105.0), $F(750.0), DOUBLE_$F);
 
@@ -18,13 +23,7 @@ fn exp_$F(x: $F) -> $F {
 fn exp_of_sum_$F(x: $F, small: $F) -> $F {
     let inside = min(max(x, -EXP_LIMIT_$F), EXP_LIMIT_$F);
     let k = round(inside * LOG2_E);
-    // The first part of ln 2 is short enough for its product to be exact.
-    let parts = select(
-        vec2<$F>(0.693359375, -2.1219444005469057e-4),
-        vec2<$F>(0.6931471803691238, 1.9082149292705877e-10),
-        DOUBLE_$F,
-    );
-    let rest = fma(-k, parts.y, fma(-k, parts.x, inside)) + small;
+    let rest = fma(-k, LN_2_PARTS_$F.y, fma(-k, LN_2_PARTS_$F.x, inside)) + small;
     return select(scaled_exp_$F(rest, i32(k)), x, is_nan_$F(x));
 }
 
@@ -68,30 +67,37 @@ fn tanh_$F(x: $F) -> $F {
     return copysign_$F(shrunk / (shrunk + 2.0), x);
 }
 
-// 1 + z/3 + z²/5 + ..., the series of both atanh and atan.
-fn odd_series_$F(z: $F, terms: i32) -> $F {
+// 1 + z/3 + z²/5 + ..., the series of both atanh and atan, from its `first` coefficient on.
+fn odd_series_$F(z: $F, first: i32, terms: i32) -> $F {
     var sum = $F(0.0);
-    for (var n = terms - 1; n >= 0; n--) {
+    for (var n = terms - 1; n >= first; n--) {
         sum = sum * z + 1.0 / $F(2 * n + 1);
     }
     return sum;
 }
 
+const LOG_TERMS_$F = select(6i, 12i, DOUBLE_$F);
+
 // For 1 + x within a factor of √2 of one.
 fn small_log1p_$F(x: $F) -> $F {
     let twice = x / (1.0 + 0.5 * x);
-    return twice * odd_series_$F(0.25 * twice * twice, select(5, 11, DOUBLE_$F));
+    return twice * odd_series_$F(0.25 * twice * twice, 0, LOG_TERMS_$F);
 }
 
-// A whole number k and a small l, such that log x = k ln 2 + l.
-fn split_log_$F(x: $F) -> vec2<$F> {
+// A whole number k and a small d, such that x = 2^k (1 + d).
+fn near_one_$F(x: $F) -> vec2<$F> {
     let tiny = exponent_$F(x) == -BIAS_$F;
     let normal = select(x, x * 0x1p64, tiny);
     let high = with_exponent_$F(normal, 0) > 1.4142135623730951;
     let k = exponent_$F(normal) + i32(high) - select(0, 64, tiny);
-    let l = small_log1p_$F(with_exponent_$F(normal, -i32(high)) - 1.0);
+    return vec2($F(k), with_exponent_$F(normal, -i32(high)) - 1.0);
+}
+
+// A whole number k and a small l, such that log x = k ln 2 + l.
+fn split_log_$F(x: $F) -> vec2<$F> {
+    let parts = near_one_$F(x);
     let edge = select(select(x, nan_$F(), x < 0.0), negate_$F(infinity_$F()), equals_$F(x, 0.0));
-    return vec2($F(k), select(edge, l, is_finite_$F(x) & (x > 0.0)));
+    return vec2(parts.x, select(edge, small_log1p_$F(parts.y), is_finite_$F(x) & (x > 0.0)));
 }
 
 fn log_$F(x: $F) -> $F {
@@ -108,17 +114,34 @@ fn log1p_$F(x: $F) -> $F {
     return select(log_$F(1.0 + x), small_log1p_$F(x), below_$F(-0.29, x) & (x < 0.41));
 }
 
+// exp(y log x) magnifies the error of its argument. So each large term of that is the exact product
+// of two short numbers, and they cancel before the small terms are added.
+fn positive_pow_$F(x: $F, y: $F) -> $F {
+    let logs = split_log_$F(x);
+    let power = y * (logs.x * LN_2 + logs.y);
+    let k = round(power * LOG2_E);
+    let y_lead = leading_$F(y);
+    let twos = round(y_lead * logs.x);
+    let fraction = fma(y - y_lead, logs.x, fma(y_lead, logs.x, -twos));
+
+    // The logarithm of 1 + d is t + t³/12 + ..., where t = d / (1 + d/2).
+    let d = near_one_$F(x).y;
+    let t = d / (1.0 + 0.5 * d);
+    let lead = leading_$F(t);
+    let missed = fma(-0.5 * lead, d - leading_$F(d), fma(-0.5 * lead, leading_$F(d), d - lead));
+    let z = 0.25 * t * t;
+    let trail = missed / (1.0 + 0.5 * d) + t * z * odd_series_$F(z, 1, LOG_TERMS_$F);
+
+    let large = fma(twos - k, LN_2_PARTS_$F.x, y_lead * lead);
+    let small = (twos - k) * LN_2_PARTS_$F.y + fraction * LN_2 + (y - y_lead) * lead + y * trail;
+    let edge = select(select(infinity_$F(), 0.0, power < 0.0), power, is_nan_$F(power));
+    return select(edge, scaled_exp_$F(large + small, i32(k)), below_$F(abs(power), EXP_LIMIT_$F));
+}
+
 fn pow_$F(x: $F, y: $F) -> $F {
     let base = abs_$F(x);
-    let whole = equals_$F(trunc(y), y);
-    let logs = split_log_$F(base);
-    let power = y * (logs.x * LN_2 + logs.y);
-    // Whole powers of two come out before anything is rounded.
-    let k = round(power * LOG2_E);
-    let twos = fma(y - leading_$F(y), logs.x, fma(leading_$F(y), logs.x, -k));
-    let edge = select(select(infinity_$F(), 0.0, power < 0.0), power, is_nan_$F(power));
-    let inside = scaled_exp_$F(fma(twos, LN_2, y * logs.y), i32(k));
-    var size = select(edge, inside, below_$F(abs(power), EXP_LIMIT_$F));
+    let whole = equals_$F(trunc_$F(y), y);
+    var size = positive_pow_$F(base, y);
     // Small whole powers are products, so that 3² is exactly 9.
     if whole && abs(y) < 32.0 {
         var square = select(base, 1.0 / base, y < 0.0);
@@ -129,7 +152,7 @@ fn pow_$F(x: $F, y: $F) -> $F {
         }
     }
     size = select(size, 1.0, equals_$F(base, 1.0) & is_infinite_$F(y));
-    let odd = whole & (trunc(y * 0.5) != y * 0.5);
+    let odd = whole & (trunc_$F(y * 0.5) != y * 0.5);
     let imaginary = below_$F(x, 0.0) & is_finite_$F(x) & !whole;
     let value = select(with_sign_$F(size, odd & sign_bit_$F(x)), nan_$F(), imaginary);
     return select(value, 1.0, equals_$F(x, 1.0) | equals_$F(y, 0.0));

@@ -86,20 +86,39 @@ fn divide_$F(a: $F, b: $F) -> $F {
     return a / b;
 }
 
-fn floor_$F(x: $F) -> $F {
-    return copysign_$F(floor(x), x);
+fn floor_float32(x: f32) -> f32 {
+    return copysign_float32(floor(x), x);
 }
 
 fn ceil_$F(x: $F) -> $F {
-    return copysign_$F(ceil(x), x);
+    return negate_$F(floor_$F(negate_$F(x)));
 }
 
-fn trunc_$F(x: $F) -> $F {
-    return copysign_$F(trunc(x), x);
+fn trunc_float32(x: f32) -> f32 {
+    return copysign_float32(trunc(x), x);
 }
 
-fn rint_$F(x: $F) -> $F {
-    return copysign_$F(round(x), x);
+fn rint_float32(x: f32) -> f32 {
+    return copysign_float32(round(x), x);
+}
+
+// Mesa's software driver leaves a float64 above 2^24 unrounded, so these do without WGSL's own.
+fn trunc_float64(x: f64) -> f64 {
+    let exponent = exponent_float64(x);
+    let whole = shift_left_uint64(vec2(~0u), vec2(u32(clamp(52 - exponent, 0, 52)), 0u));
+    return decode_float64(encode_float64(x) & select(whole, vec2(0u, 1u << 31u), exponent < 0));
+}
+
+fn floor_float64(x: f64) -> f64 {
+    let whole = trunc_float64(x);
+    return select(whole, whole - 1.0, x < whole);
+}
+
+fn rint_float64(x: f64) -> f64 {
+    let whole = trunc_float64(abs(x));
+    let odd = trunc_float64(whole * 0.5) != whole * 0.5;
+    let up = below_float64(0.5, abs(x) - whole) | (odd & equals_float64(0.5, abs(x) - whole));
+    return copysign_float64(select(whole, whole + 1.0, up), x);
 }
 
 fn sqrt_$F(x: $F) -> $F {

@@ -89,7 +89,7 @@ fn atan2_$F(y: $F, x: $F) -> $F {
     // Past tan(π/8), measure from the diagonal instead.
     let diagonal = slope > 0.41421356;
     let t = select(slope, (slope - 1.0) / (slope + 1.0), diagonal);
-    var angle = t * odd_series_$F(-t * t, select(9, 20, DOUBLE_$F));
+    var angle = t * odd_series_$F(-t * t, 0, select(9, 20, DOUBLE_$F));
     angle = select(angle, angle + 0.25 * PI, diagonal);
     angle = select(angle, 0.5 * PI - angle, steep);
     angle = select(angle, PI - angle, sign_bit_$F(x));

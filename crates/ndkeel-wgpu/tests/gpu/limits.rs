@@ -132,6 +132,21 @@ fn more_workgroups_than_one_dispatch_holds() -> Result<()> {
 }
 
 #[test]
+fn large_float64_values_are_rounded() -> Result<()> {
+    let Some(rt) = open(Options::new()) else { return Ok(()) };
+    let values = [-4e9 - 0.5, 4e9 + 1.5, 3e15 + 0.5, -0.3, 2.5, 1e300, f64::INFINITY];
+    // Without float64 on the adapter, this checks the host's answers instead.
+    let native = rt.gpu_backend().is_some_and(|gpu| gpu.capabilities().float64);
+    let x = if native { rt } else { Runtime::cpu()? }.tensor(&values, [values.len()])?;
+    assert_eq!(x.floor()?.to_vec::<f64>()?, values.map(f64::floor));
+    assert_eq!(x.ceil()?.to_vec::<f64>()?, values.map(f64::ceil));
+    assert_eq!(x.trunc()?.to_vec::<f64>()?, values.map(f64::trunc));
+    assert_eq!(x.round()?.to_vec::<f64>()?, values.map(f64::round_ties_even));
+    assert_eq!(x.astype(I64)?.to_vec::<i64>()?, values.map(|value| value as i64));
+    Ok(())
+}
+
+#[test]
 fn float64_arithmetic_goes_to_the_host_without_the_feature() -> Result<()> {
     let Some(strict) = open(Options::new().default_limits()) else { return Ok(()) };
     let refusal = numbers(&strict, &[3], F64)?.exp().unwrap_err();
