@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-use ndkeel::{DType, Runtime, constants::Descriptor};
+use ndkeel::{Conv, DType, Runtime, constants::Descriptor};
 
 use crate::workload::Model;
 
@@ -93,5 +93,30 @@ fn a_hit_in_the_constant_cache_allocates_nothing() {
             cache.derived(&source, &[1], 0, 1, |form| form.copy_from_host(0, &[1])).unwrap();
         };
         assert_eq!(allocations(&rt, hit), (0, 0));
+    });
+}
+
+#[test]
+fn layers_replay_without_allocating_as_a_cache_grows() {
+    alone(|| {
+        let rt = Runtime::cpu().unwrap();
+        let ones = |shape: &[usize]| rt.ones(shape, DType::F32).unwrap();
+        let (x, image, filters) =
+            (ones(&[4, 1, 64]), ones(&[1, 32, 12, 12]), ones(&[32, 32, 3, 3]));
+        let [weight, cache] = [ones(&[64, 64]), ones(&[4, 600, 64])].map(|it| it.freeze().unwrap());
+        let len = rt.integer(1..=600).unwrap();
+        let record = || {
+            let past = cache.narrow(1, 0, &len)?;
+            let attended = x.matmul(&weight)?.attention(&past, &past, None, true, None)?;
+            let scores = x.matmul(&past.narrow(0, 0, 1)?.transpose(1, 2)?)?;
+            let features = image.conv2d(&filters, None, Conv::new().padding(1))?;
+            Ok([attended, scores, features.max_pool2d(2, 2, 0)?])
+        };
+        let (plan, _results) = rt.record(record).unwrap();
+        let step = |turn: usize| {
+            len.set(600 - turn * 97 % 600).unwrap();
+            plan.launch().unwrap();
+        };
+        assert_eq!(allocations(&rt, step), (0, 0));
     });
 }
