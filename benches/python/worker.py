@@ -90,7 +90,7 @@ def generic(row: Row, xp: Any, spellings: dict[str, str], in_place: bool = False
     results = f"[{', '.join(f'v{n}' for n in row.results)}]"
     if row.reuse:
         names["results"], results = eval(results, names), "results"
-    exec("\n    ".join(["def call():", *lines, f"return {results}"]), names)
+    exec("\n    ".join(["def call():", *lines, f"return {results}"]), names)  # noqa: S102
     return names["call"]
 
 

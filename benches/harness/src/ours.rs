@@ -5,6 +5,7 @@ use bench_protocol::{Arg, INPUT, Node, sample};
 use ndkeel::ops::Family;
 use ndkeel::{DType, Op, Plan, Runtime, Tensor, Value};
 
+use crate::race::{Side, timed};
 use crate::work::{Mode, Work};
 
 /// The seed of random ops, so that the reference and the timed form draw the same numbers.
@@ -84,6 +85,16 @@ impl Ours {
         plan.launch()?;
         self.plan = (self.mode == Mode::Replay).then_some(plan);
         Ok(())
+    }
+
+    /// It as a side of a race. A turn ends when the device has finished.
+    pub(crate) fn side(mut self, name: &str) -> Side<'static> {
+        Side::new(name, move |calls| {
+            timed(|| {
+                (0..calls).try_for_each(|_| self.call())?;
+                Ok(self.rt.synchronize()?)
+            })
+        })
     }
 
     fn run_steps(&mut self) -> ndkeel::Result<()> {

@@ -24,7 +24,7 @@ pub(crate) const COPY: &str = "copy";
 
 /// How far two results may differ, as a share of an element's size plus the mean size. It allows
 /// for float32 sums of millions of terms in any order.
-const TOLERANCE: f64 = 1e-3;
+pub(crate) const TOLERANCE: f64 = 1e-3;
 
 /// Which worker runs a peer. OpenBLAS has its own, so that the Rust peers need no Python.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -78,7 +78,7 @@ impl Session {
             ours.call()?;
             agree(&expected, &ours.samples()?.concat(), TOLERANCE).context("the plan")?;
         }
-        let mut sides = vec![self.side(OURS, ours)];
+        let mut sides = vec![ours.side(OURS)];
         let mut loaded = Vec::new();
         for &peer in peers.iter().filter(|_| !self.alone) {
             let (host, name) = (Host::of(peer), peer.to_owned());
@@ -101,16 +101,6 @@ impl Session {
             sides.push(Side { name: peer.into(), turn: Box::new(turn) });
         }
         Ok(sides)
-    }
-
-    /// A side that ndkeel runs. A turn ends when the device has finished.
-    pub(crate) fn side(&self, name: &str, mut ours: Ours) -> Side<'_> {
-        Side::new(name, move |calls| {
-            race::timed(|| {
-                (0..calls).try_for_each(|_| ours.call())?;
-                Ok(self.rt.synchronize()?)
-            })
-        })
     }
 
     fn worker(&self, host: Host) -> Result<Rc<RefCell<Worker>>> {

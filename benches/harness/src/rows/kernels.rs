@@ -180,7 +180,7 @@ fn linears(rows: &mut Rows) {
             let (half, full) = (half?, full?);
             // bfloat16 keeps eight bits of a weight.
             agree(&half.samples()?, &full.samples()?.concat(), 0.02)?;
-            Ok(vec![session.side(OURS, half), session.side("float32", full)])
+            Ok(vec![half.side(OURS), full.side("float32")])
         });
     }
 }

@@ -6,6 +6,8 @@
 //!   ([`crate::program::side`], with commands from [`crate::peers`]).
 
 mod batches;
+#[cfg(feature = "gpu")]
+mod gpu;
 mod kernels;
 mod memory;
 pub(crate) mod planning;
@@ -71,8 +73,13 @@ impl Rows {
 }
 
 /// Every row for a device, in the order of the table.
-pub(crate) fn all(_device: &str, quick: bool) -> Vec<Row> {
+pub(crate) fn all(device: &str, quick: bool) -> Vec<Row> {
     let mut rows = Rows::default();
+    if device != "cpu" {
+        #[cfg(feature = "gpu")]
+        gpu::add(&mut rows);
+        return rows.0;
+    }
     training::add(&mut rows);
     small_ops::add(&mut rows);
     batches::add(&mut rows);
