@@ -7,7 +7,7 @@ use ndkeel_wgpu::Options;
 
 use crate::{assert_agree, numbers, open};
 
-type Program = (&'static str, fn(&Runtime) -> Result<Tensor>);
+pub(crate) type Program = (&'static str, fn(&Runtime) -> Result<Tensor>);
 
 /// Negative and repeated ones too.
 fn indices(rt: &Runtime, shape: &[usize], extent: i64, dtype: DType) -> Result<Tensor> {
@@ -90,7 +90,7 @@ const LARGE: &[Program] = &[
     }),
 ];
 
-fn compare(options: Options, programs: &[Program]) -> Result<()> {
+pub(crate) fn compare(options: Options, programs: &[Program]) -> Result<()> {
     let Some(gpu) = open(options) else { return Ok(()) };
     let cpu = Runtime::cpu()?;
     for (name, program) in programs {

@@ -6,6 +6,7 @@ mod helpers;
 mod launches;
 mod limits;
 mod sharing;
+mod sums;
 
 use ndkeel::{DType, Result, Runtime, Scalar, Tensor};
 use ndkeel_wgpu::{Counters, Options};
