@@ -11,6 +11,7 @@ mod lint;
 mod loom;
 mod models;
 mod msrv;
+mod neon;
 mod semver;
 mod shaders;
 mod shell;
@@ -48,6 +49,8 @@ enum Command {
     Models(models::Options),
     /// Check the workspace with the minimum Rust version
     Msrv(msrv::Options),
+    /// Run the CPU backend's tests for AArch64 under QEMU
+    Neon(neon::Options),
     /// Check the public API against an earlier commit, with cargo-semver-checks
     Semver(semver::Options),
     /// Translate every shader that the tests generate to SPIR-V, MSL and HLSL
@@ -74,6 +77,7 @@ fn main() -> ExitCode {
         Command::Loom => loom::run(),
         Command::Models(options) => models::run(&options),
         Command::Msrv(options) => msrv::run(&options),
+        Command::Neon(options) => neon::run(&options),
         Command::Semver(options) => semver::run(&options),
         Command::Shaders(options) => shaders::run(&options),
         Command::Soak(options) => soak::run(&options),

@@ -100,21 +100,27 @@ impl Port {
     #[inline]
     fn tiles(&self, elements: usize) -> [usize; 2] {
         let sizes = [(self.convert.is_some(), self.size), (!self.is_direct(), self.inner_size)];
-        sizes.map(|(needed, size)| if needed { elements.saturating_mul(size.into()) } else { 0 })
+        let bytes = |(needed, size): (bool, u8)| {
+            elements.saturating_mul(usize::from(needed) * usize::from(size))
+        };
+        [bytes(sizes[0]), bytes(sizes[1])]
     }
 
     /// The scratch bytes that [`stage`](Self::stage) takes.
     #[inline]
     pub(crate) fn room(&self, elements: usize) -> usize {
-        let [raw, tile] = self.tiles(elements).map(Scratch::room::<u8>);
-        raw + tile
+        let [raw, tile] = self.tiles(elements);
+        Scratch::room::<u8>(raw).saturating_add(Scratch::room::<u8>(tile))
     }
 
     /// Sets memory aside for tiles of up to `elements`.
     #[inline]
     pub(crate) fn stage(&self, scratch: &mut Scratch<'_>, elements: usize) -> Staging {
-        let [raw, tile] = self.tiles(elements).map(|bytes| scratch.take::<u8>(bytes).as_mut_ptr());
-        Staging { raw, tile }
+        if self.is_direct() {
+            return Staging::NONE;
+        }
+        let [raw, tile] = self.tiles(elements);
+        Staging { raw: scratch.take(raw).as_mut_ptr(), tile: scratch.take(tile).as_mut_ptr() }
     }
 
     #[inline]

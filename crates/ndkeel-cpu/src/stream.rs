@@ -1,10 +1,13 @@
-//! Stores that bypass the cache.
+//! Hints for data that passes through once: prefetches, and stores that bypass the cache.
 //!
 //! An ordinary store first reads the line that it is about to overwrite. For an output too large to
 //! stay in cache, that read is a third of all the traffic of a copy.
 #![allow(unsafe_code)]
 
+use std::ops::Range;
+
 use crate::isa::Level;
+use crate::scratch::LINE;
 
 /// The bytes from which an output would be evicted before its next use on common processors.
 pub(crate) const UNCACHED: usize = 16 << 20;
@@ -18,6 +21,23 @@ pub(crate) fn streamer(level: Level) -> Option<Streamer> {
         #[cfg(target_arch = "x86_64")]
         crate::Isa::Avx2 | crate::Isa::Avx512 => Some(write),
         _ => None,
+    }
+}
+
+/// Asks for some bytes from `start` on to be brought into cache. They need not exist.
+#[inline(always)]
+pub(crate) fn prefetch(start: *const u8, bytes: Range<usize>) {
+    let mut at = bytes.start;
+    while at < bytes.end {
+        let line = start.wrapping_add(at);
+        // SAFETY: a prefetch never faults, and changes nothing that a program can see.
+        unsafe {
+            #[cfg(target_arch = "x86_64")]
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.cast());
+            #[cfg(target_arch = "aarch64")]
+            std::arch::asm!("prfm pldl1keep, [{}]", in(reg) line, options(nostack, readonly, preserves_flags));
+        }
+        at += LINE;
     }
 }
 
@@ -36,7 +56,6 @@ pub(crate) fn fence() {
 unsafe fn write(to: *mut u8, from: *const u8, bytes: usize) {
     use std::arch::x86_64::{_mm256_loadu_si256, _mm256_stream_si256};
 
-    use crate::scratch::LINE;
     // Only whole lines are streamed: a partial one would be written to memory in pieces.
     let start = (to.addr().wrapping_neg() % LINE).min(bytes);
     let end = start + (bytes - start) / LINE * LINE;

@@ -12,8 +12,8 @@ const SQUARE: usize = 8;
 /// The elements that one load and one store move in a contiguous row.
 const CHUNK: usize = 8;
 
-/// The row length from which `memcpy` repays its call.
-const LONG_ROW: usize = 256;
+/// The same in a long contiguous row. `memcpy` is slower for a few kilobytes on some processors.
+const LONG_CHUNK: usize = 32;
 
 /// A matrix in memory. The steps are in elements.
 #[derive(Clone, Copy, Debug)]
@@ -83,8 +83,10 @@ multiversion! { narrow
                 _ if to.across != 1 || columns < CHUNK => for (target, source) in lines {
                     spaced(target, to.across, source, from.across, columns);
                 },
-                1 if columns >= LONG_ROW => for (target, source) in lines {
-                    target.copy_from_nonoverlapping(source, columns);
+                1 if columns >= LONG_CHUNK => for (target, source) in lines {
+                    for at in (0..columns).step_by(LONG_CHUNK).map(|at| at.min(columns - LONG_CHUNK)) {
+                        *target.add(at).cast::<[T; LONG_CHUNK]>() = *source.add(at).cast();
+                    }
                 },
                 1 => for (target, source) in lines {
                     chunked::<T, 1>(target, source, columns);

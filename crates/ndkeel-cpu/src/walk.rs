@@ -65,7 +65,10 @@ impl<const N: usize> Axis<N> {
     /// An axis of the shape that the operands are broadcast to.
     #[inline]
     pub(crate) fn of(shape: &[usize], axis: usize, operands: [&Operand<'_>; N]) -> Self {
-        Self { extent: shape[axis], steps: operands.map(|operand| operand.step(axis, shape.len())) }
+        Self {
+            extent: shape[axis],
+            steps: std::array::from_fn(|n| operands[n].step(axis, shape.len())),
+        }
     }
 
     /// Moves each operand's offset `count` places along this axis.
@@ -83,7 +86,8 @@ impl<const N: usize> Walk<N> {
     /// Adds a loop inside the others.
     #[inline]
     pub(crate) fn push(&mut self, inner: Axis<N>) {
-        let span = inner.steps.map(|step| step.wrapping_mul(inner.extent as isize));
+        let span: [_; N] =
+            std::array::from_fn(|n| inner.steps[n].wrapping_mul(inner.extent as isize));
         match self.0.last_mut() {
             _ if inner.extent == 1 => {}
             Some(outer) if outer.steps == span => {

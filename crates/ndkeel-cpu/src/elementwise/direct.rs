@@ -82,8 +82,8 @@ impl Direct {
         let (sizes, mut splats) = (self.run.sizes(), [MaybeUninit::uninit(); 3]);
         // SAFETY: a job's operands fit their blocks, and overlap only exactly.
         unsafe {
-            let mut from =
-                [0, 1, 2].map(|n| self.inputs[n].at((start * sizes[n]) as isize).cast_const());
+            let input = |n: usize| self.inputs[n].at((start * sizes[n]) as isize).cast_const();
+            let mut from = [input(0), input(1), input(2)];
             if self.repeated != 0 {
                 for n in (0..3).filter(|n| self.repeated >> n & 1 == 1) {
                     from[n] =

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::MOST_OPERANDS;
 use super::geometry::Geometry;
-use super::tiled::{Access, Step, Stream, Tiled};
+use super::tiled::{Access, Ahead, Step, Stream, Tiled};
 use crate::isa::Level;
 use crate::kernel::NANOS_PER_BYTE;
 use crate::lanes::{self, LANES, Loop, Splat};
@@ -81,7 +81,15 @@ impl<'a> Assembler<'a> {
             .for_each(|&from| self.values[usize::from(from)].last_use = self.steps.len());
         let from = std::array::from_fn(|n| operands[n.min(operands.len() - 1)]);
         let to = self.value(result);
-        self.steps.push(Step { run, from, to, repeated: 0, once: false, tile: None });
+        self.steps.push(Step {
+            run,
+            from,
+            to,
+            repeated: 0,
+            once: false,
+            tile: None,
+            ahead: Ahead::default(),
+        });
         to
     }
 
@@ -178,6 +186,7 @@ impl<'a> Assembler<'a> {
         }
         let widest = self.values.iter().map(|value| value.dtype.size()).max().unwrap_or(1);
         self.place(run.max(LANES) * widest, kernel);
+        kernel.look_ahead();
     }
 
     /// Has a value written to an output: by its own step, unless that would overwrite an input that

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::geometry::Geometry;
 use crate::kernel::{Kernel, Needs, Phase, Ptr};
 use crate::lanes::{LANES, Loop, Splat, splat};
-use crate::scratch::Scratch;
+use crate::scratch::{LINE, Scratch};
 use crate::stream::{self, Streamer};
 use crate::strided::{Copier, Matrix};
 use crate::walk::Cut;
@@ -27,6 +27,14 @@ pub(super) struct Step {
     pub(super) once: bool,
     /// Where in scratch memory the result goes, unless it is an output.
     pub(super) tile: Option<u32>,
+    pub(super) ahead: Ahead,
+}
+
+/// What to prefetch before a step, counted from the start of a stream's current run.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ahead {
+    stream: u8,
+    bytes: [u16; 2],
 }
 
 /// How the steps reach an operand. The numbers are places in scratch memory.
@@ -120,6 +128,28 @@ impl Tiled {
         self.outer_steps.extend(outer);
     }
 
+    /// Has the steps take turns to prefetch the next run. Otherwise memory would stand idle during
+    /// every step that reads only tiles.
+    pub(super) fn look_ahead(&mut self) {
+        if self.steps.len() < 2 || self.columns.count < 2 {
+            return;
+        }
+        let streams = &self.streams;
+        let fresh =
+            |&n: &usize| streams[..n].iter().all(|earlier| earlier.start.0 != streams[n].start.0);
+        let direct = (0..streams.len())
+            .filter(|&n| matches!(streams[n].access, Access::Direct))
+            .filter(fresh);
+        let turns = (self.steps.len() / direct.clone().count().max(1)).max(1);
+        for (stream, steps) in direct.zip(self.steps.chunks_mut(turns)) {
+            let run = self.columns.size * streams[stream].size as usize;
+            let edge = |turn: usize| (run + (run * turn / turns).next_multiple_of(LINE)) as u16;
+            for (turn, step) in steps.iter_mut().enumerate() {
+                step.ahead = Ahead { stream: stream as u8, bytes: [edge(turn), edge(turn + 1)] };
+            }
+        }
+    }
+
     /// Runs tiles that are no larger than the cuts.
     #[inline(always)]
     unsafe fn sweep(&self, tiles: impl Iterator<Item = Tile>, mut scratch: Scratch<'_>) {
@@ -194,7 +224,12 @@ impl Tiled {
                 }
                 for step in steps {
                     let place = |value: u8| places.0[usize::from(value)].assume_init();
-                    let from = step.from.map(|value| place(value).cast_const());
+                    let Ahead { stream, bytes: [start, end] } = step.ahead;
+                    if start < end {
+                        stream::prefetch(place(stream), start.into()..end.into());
+                    }
+                    let [a, b, c] = step.from;
+                    let from = [place(a).cast_const(), place(b), place(c)];
                     step.run.call(
                         place(step.to),
                         from,

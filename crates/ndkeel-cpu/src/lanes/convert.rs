@@ -93,10 +93,8 @@ fn from_any<S: Target>(from: DType, to: DType) -> Loop {
 fn to_any<S: Target, A: Stored>(to: DType) -> Loop {
     // Wrapping is blind to the sign of the result. Saturation is not.
     fn int<S: Target, A: Stored, Signed: Stored, Unsigned: Stored>(signed: bool) -> Loop {
-        if const { A::DTYPE.is_float() } {
-            if signed {
-                return Loop::of::<S, Convert<S, A, Signed>>();
-            }
+        if const { A::DTYPE.is_float() } && signed {
+            return Loop::of::<S, Convert<S, A, Signed>>();
         }
         Loop::of::<S, Convert<S, A, Unsigned>>()
     }

@@ -20,6 +20,17 @@ pub(crate) const LANES: usize = 16;
 /// The output, three inputs, a length of at least [`LANES`], and the mask of repeated inputs.
 type Run = unsafe fn(*mut u8, *const u8, *const u8, *const u8, usize, u8);
 
+/// For each set of repeated inputs, what each input's index is masked with.
+static MASKS: [[usize; 4]; 8] = {
+    let mut masks = [[0; 4]; 8];
+    let mut entry = 0;
+    while entry < 32 {
+        masks[entry / 4][entry % 4] = ((entry / 4) >> (entry % 4) & 1usize).wrapping_sub(1);
+        entry += 1;
+    }
+    masks
+};
+
 /// One element repeated for a whole turn, which a loop reads over and over.
 pub(crate) type Splat = [u64; LANES];
 
@@ -56,7 +67,8 @@ impl Loop {
 
     #[inline]
     pub(crate) fn sizes(&self) -> [usize; 4] {
-        self.sizes.map(usize::from)
+        let [a, b, c, out] = self.sizes;
+        [a.into(), b.into(), c.into(), out.into()]
     }
 
     /// Computes `len` elements. An input whose bit is set in `repeated` is a [`Splat`].
@@ -140,13 +152,15 @@ fn each_lane<M: Map + ?Sized, const N: usize>(
     out
 }
 
-/// The body of every [`Run`]. Build time grows with the lanes in a turn, so a level with narrow
-/// vectors has fewer, and so has a wide element.
+/// The body of every [`Run`]. Build time grows with the lanes in a turn, so a wide element has
+/// fewer, and the portable fallback has vectors only of 32-bit elements.
 #[inline(always)]
 unsafe fn run<S: Simd, M: Map>(out: *mut u8, from: [*const u8; 3], len: usize, repeated: u8) {
     // SAFETY: the contract of `Loop::call`.
     unsafe {
-        if const { matches!(S::ISA, Isa::Portable) } {
+        if const { matches!(S::ISA, Isa::Portable) && size_of::<M::Out>() != 4 } {
+            turns::<M, 1>(out.cast(), from, len, repeated);
+        } else if const { matches!(S::ISA, Isa::Portable) } {
             turns::<M, { LANES / 4 }>(out.cast(), from, len, repeated);
         } else if const { size_of::<M::First>() == 8 || size_of::<M::Out>() == 8 } {
             turns::<M, { LANES / 2 }>(out.cast(), from, len, repeated);
@@ -163,13 +177,16 @@ unsafe fn turns<M: Map, const N: usize>(
     len: usize,
     repeated: u8,
 ) {
-    /// An input that is repeated stays where it is. One that is not used is never read.
     #[inline(always)]
-    unsafe fn input<'a, T, const N: usize>(start: *const u8, at: usize, still: u8) -> &'a [T; N] {
+    unsafe fn input<'a, T, const N: usize>(start: *const u8, at: usize) -> &'a [T; N] {
         // SAFETY: the caller keeps a whole turn from `at` within the input.
-        unsafe { &*start.cast::<T>().add(at & usize::from(still & 1).wrapping_sub(1)).cast() }
+        unsafe { &*start.cast::<T>().add(at).cast() }
     }
 
+    // A repeated input stays where it is. Its mask comes from a table so that the compiler does
+    // not see two cases in it, and make a copy of the loop for each.
+    let masks = &MASKS[usize::from(repeated & 0b111)];
+    let (first, second, third) = (masks[0], masks[1], masks[2]);
     let unused = [M::Rest::default(); N];
     // The last turn may overlap the one before it. It comes first and waits in `last`, so that in
     // place it still sees the input, and it shares the loop so that the body is compiled once.
@@ -180,11 +197,9 @@ unsafe fn turns<M: Map, const N: usize>(
     // input is used after a store.
     unsafe {
         loop {
-            let b =
-                if const { M::ARITY > 1 } { input(from[1], at, repeated >> 1) } else { &unused };
-            let c =
-                if const { M::ARITY > 2 } { input(from[2], at, repeated >> 2) } else { &unused };
-            *to = M::turn::<N>(input(from[0], at, repeated), b, c);
+            let b = if const { M::ARITY > 1 } { input(from[1], at & second) } else { &unused };
+            let c = if const { M::ARITY > 2 } { input(from[2], at & third) } else { &unused };
+            *to = M::turn::<N>(input(from[0], at & first), b, c);
             if next >= end {
                 break;
             }

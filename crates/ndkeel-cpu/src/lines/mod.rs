@@ -10,6 +10,7 @@ pub(crate) mod softmax;
 pub(crate) mod sort;
 
 use std::ops::Range;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use ndkeel_core::{DType, Result};
 
@@ -23,10 +24,16 @@ use crate::walk::{Axis, Cut, Operand, Walk, distance};
 /// The elements in a batch of short lines, which should stay in L1 between an op's passes.
 const BATCH: usize = 2048;
 
+/// The lines of moderate length in a batch, so that a scan can overlap their chains of additions.
+const INTERLEAVED: usize = 4;
+
+/// The most lines in a batch that is worked on side by side.
+const ABREAST: usize = 256;
+
 /// The most elements in a batch of strided lines. Below it, a batch uses whole cache lines.
 const STRIDED_BATCH: usize = 1 << 20;
 
-/// Some lines, and the room for their results. A result may be exactly in place of its line.
+/// Some lines, and the room for their results. Each is a row, or side by side, a column.
 struct Batch {
     input: Rows,
     output: Rows,
@@ -34,6 +41,20 @@ struct Batch {
     len: usize,
     /// The length of a result.
     out_len: usize,
+}
+
+impl Batch {
+    /// One element of each line that lies side by side, and of its result.
+    #[inline(always)]
+    unsafe fn across<'a, T>(&self, at: usize) -> (&'a [T], &'a mut [T]) {
+        // SAFETY: the caller keeps within the lines, and holds one such pair at a time.
+        unsafe {
+            (
+                from_raw_parts(self.input.row(at), self.count),
+                from_raw_parts_mut(self.output.row(at), self.count),
+            )
+        }
+    }
 }
 
 /// What is done to each line.
@@ -81,28 +102,47 @@ struct Lines {
     batches: Cut,
     len: usize,
     out_len: usize,
+    side_by_side: bool,
 }
 
 impl Lines {
     /// The op reads the first of `dtypes` and writes the second.
+    ///
+    /// An op that can also work across lines says below which length it prefers to. It then does so
+    /// as well when the lines lie that way in memory.
     fn new(
         level: Level,
         out: &Operand<'_>,
         x: &Operand<'_>,
         axis: usize,
         dtypes: [DType; 2],
+        short: Option<usize>,
     ) -> Self {
         let (shape, rank) = (x.shape(), x.view.rank());
         let others = (0..rank).filter(|&other| other != axis);
         let mut walk: Walk<2> = others.map(|other| Axis::of(shape, other, [x, out])).collect();
         let across = walk.remove_least(|axis| distance(axis.steps[0]));
         let step = |of: &Operand<'_>| if of.shape()[axis] > 1 { of.step(axis, rank) } else { 1 };
-        let input = Port::reader(level, x, dtypes[0], [across.steps[0], step(x)]);
-        let output = Port::writer(level, out, dtypes[1], [across.steps[1], step(out)]);
         let (len, out_len) = (shape[axis], out.shape()[axis]);
-        let least = if step(x) == 1 && step(out) == 1 { 1 } else { LANES.min(STRIDED_BATCH / len) };
-        let batches = Cut::new(across.extent, (BATCH / len).max(least));
-        Self { input, output, walk, across, batches, len, out_len }
+        let nearer = distance(across.steps[0]) < distance(step(x));
+        let side_by_side =
+            across.extent >= LANES && short.is_some_and(|short| nearer || len < short);
+        let steps = |side: usize, of| match side_by_side {
+            true => [step(of), across.steps[side]],
+            false => [across.steps[side], step(of)],
+        };
+        let input = Port::reader(level, x, dtypes[0], steps(0, x));
+        let output = Port::writer(level, out, dtypes[1], steps(1, out));
+        let lines = match side_by_side {
+            true if input.is_direct() && output.is_direct() => ABREAST,
+            true => (BATCH / len).max(LANES.min(STRIDED_BATCH / len)).min(ABREAST),
+            false if step(x) == 1 && step(out) == 1 => {
+                (BATCH / len).max(INTERLEAVED.min(INTERLEAVED * BATCH / len))
+            }
+            false => (BATCH / len).max(LANES.min(STRIDED_BATCH / len)),
+        };
+        let batches = Cut::new(across.extent, lines);
+        Self { input, output, walk, across, batches, len, out_len, side_by_side }
     }
 
     fn with(self, op: impl LineOp, slot: &mut Slot) {
@@ -119,10 +159,12 @@ impl Lines {
             let [source, target] = self.across.advance(self.walk.offsets(outer), start);
             // SAFETY: these lines lie within the operands, and belong to this part alone.
             unsafe {
-                let input = self.input.load(from, source, count, len);
-                let output = self.output.rows(to, target, out_len);
+                let tile = |len| if self.side_by_side { (len, count) } else { (count, len) };
+                let ((rows, columns), (out_rows, out_columns)) = (tile(len), tile(out_len));
+                let input = self.input.load(from, source, rows, columns);
+                let output = self.output.rows(to, target, out_columns);
                 op.run(&Batch { input, output, count, len, out_len }, scratch.rest());
-                self.output.store(to, target, count, out_len);
+                self.output.store(to, target, out_rows, out_columns);
             }
         }
     }
@@ -152,21 +194,4 @@ impl<O: LineOp> Kernel for Lowered<O> {
         unsafe { self.lines.run(&self.op, parts, scratch) };
         Ok(())
     }
-}
-
-/// A line as a vector loop needs it: itself, or if it is short, a copy padded to a full turn.
-#[inline(always)]
-unsafe fn padded<T: Copy>(
-    line: *const T,
-    len: usize,
-    padding: T,
-    room: &mut [T; LANES],
-) -> *const T {
-    if len >= LANES {
-        return line;
-    }
-    *room = [padding; LANES];
-    // SAFETY: the line has `len` elements.
-    unsafe { room.as_mut_ptr().copy_from_nonoverlapping(line, len) };
-    room.as_ptr()
 }

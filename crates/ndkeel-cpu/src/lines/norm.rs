@@ -31,7 +31,7 @@ pub(crate) fn lower(
         (_, false) => normalise::<f32, false>(level),
         (_, true) => normalise::<f32, true>(level),
     };
-    Lines::new(level, out, x, x.view.rank() - 1, [dtype; 2])
+    Lines::new(level, out, x, x.view.rank() - 1, [dtype; 2], None)
         .with(Norm { run, weight, bias, eps }, slot);
 }
 

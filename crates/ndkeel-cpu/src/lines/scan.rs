@@ -5,13 +5,10 @@ use std::ops::{Add, Mul};
 
 use ndkeel_core::DType;
 
-use super::{Batch, Lines, Simple};
+use super::{ABREAST, Batch, INTERLEAVED, Lines, Simple};
 use crate::isa::{Level, multiversion};
 use crate::kernel::Slot;
 use crate::walk::Operand;
-
-/// Lines that advance together, to hide the latency of each one's chain of additions.
-const ABREAST: usize = 4;
 
 pub(crate) fn lower(
     level: Level,
@@ -21,21 +18,27 @@ pub(crate) fn lower(
     product: bool,
     slot: &mut Slot,
 ) {
-    fn of<T: Running>(level: Level, product: bool) -> unsafe fn(&Batch) {
-        if product { scan::<T, true>(level) } else { scan::<T, false>(level) }
+    fn of<T: Running>(level: Level, product: bool, side_by_side: bool) -> unsafe fn(&Batch) {
+        match (product, side_by_side) {
+            (false, false) => rows::<T, false>(level),
+            (true, false) => rows::<T, true>(level),
+            (false, true) => columns::<T, false>(level),
+            (true, true) => columns::<T, true>(level),
+        }
     }
     let dtype = out.dtype.compute();
+    let lines = Lines::new(level, out, x, axis, [dtype; 2], Some(0));
     let run = match dtype {
-        DType::F32 => of::<f32>(level, product),
-        DType::F64 => of::<f64>(level, product),
-        _ => of::<u64>(level, product),
+        DType::F32 => of::<f32>(level, product, lines.side_by_side),
+        DType::F64 => of::<f64>(level, product, lines.side_by_side),
+        _ => of::<u64>(level, product, lines.side_by_side),
     };
-    Lines::new(level, out, x, axis, [dtype; 2]).with(Simple { run, weight: 0.8 }, slot);
+    lines.with(Simple { run, weight: 0.6 }, slot);
 }
 
 /// An element, and the type that its running total is kept in.
 trait Running: Copy + 'static {
-    type Total: Copy + Add<Output = Self::Total> + Mul<Output = Self::Total>;
+    type Total: Copy + Default + Add<Output = Self::Total> + Mul<Output = Self::Total>;
 
     fn widen(self) -> Self::Total;
     fn narrow(total: Self::Total) -> Self;
@@ -68,22 +71,25 @@ running! {
 }
 
 multiversion! { narrow
-    unsafe fn scan<S, T: Running; PRODUCT: bool>(batch: &Batch) {
-        let whole = batch.count / ABREAST * ABREAST;
+    unsafe fn rows<S, T: Running; PRODUCT: bool>(batch: &Batch) {
+        let whole = batch.count / INTERLEAVED * INTERLEAVED;
         // SAFETY: every line named is one of the batch's.
         unsafe {
-            for first in (0..whole).step_by(ABREAST) {
-                abreast::<T, PRODUCT, ABREAST>(batch, first);
+            for first in (0..whole).step_by(INTERLEAVED) {
+                interleaved::<T, PRODUCT, INTERLEAVED>(batch, first);
             }
             for line in whole..batch.count {
-                abreast::<T, PRODUCT, 1>(batch, line);
+                interleaved::<T, PRODUCT, 1>(batch, line);
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn abreast<T: Running, const PRODUCT: bool, const N: usize>(batch: &Batch, first: usize) {
+unsafe fn interleaved<T: Running, const PRODUCT: bool, const N: usize>(
+    batch: &Batch,
+    first: usize,
+) {
     let lines: [_; N] = std::array::from_fn(|n| {
         (batch.input.row::<T>(first + n), batch.output.row::<T>(first + n))
     });
@@ -98,6 +104,21 @@ unsafe fn abreast<T: Running, const PRODUCT: bool, const N: usize>(batch: &Batch
                 let term = (*x.add(at)).widen();
                 *total = if PRODUCT { *total * term } else { *total + term };
                 *out.add(at) = T::narrow(*total);
+            }
+        }
+    }
+}
+
+multiversion! { narrow
+    unsafe fn columns<S, T: Running; PRODUCT: bool>(batch: &Batch) {
+        let mut totals = [T::Total::default(); ABREAST];
+        for at in 0..batch.len {
+            // SAFETY: the place is within the lines.
+            let (x, out) = unsafe { batch.across::<T>(at) };
+            for ((total, x), out) in totals.iter_mut().zip(x).zip(out) {
+                let joined = if PRODUCT { *total * x.widen() } else { *total + x.widen() };
+                *total = if at == 0 { x.widen() } else { joined };
+                *out = T::narrow(*total);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use ndkeel_core::DType;
 
-use super::{Batch, Lines, Simple, padded};
+use super::{ABREAST, Batch, Lines, Simple};
 use crate::isa::{Level, Simd, multiversion};
 use crate::kernel::Slot;
 use crate::lanes::LANES;
@@ -19,24 +19,63 @@ pub(crate) fn lower(
     log: bool,
     slot: &mut Slot,
 ) {
+    fn of<T: Real>(level: Level, log: bool, side_by_side: bool) -> unsafe fn(&Batch) {
+        match (log, side_by_side) {
+            (false, false) => rows::<T, false>(level),
+            (true, false) => rows::<T, true>(level),
+            (false, true) => columns::<T, false>(level),
+            (true, true) => columns::<T, true>(level),
+        }
+    }
     let dtype = x.dtype.compute();
-    let (run, weight) = match (dtype, log) {
-        (DType::F64, false) => (softmax::<f64, false>(level), 1.2),
-        (DType::F64, true) => (softmax::<f64, true>(level), 1.2),
-        (_, false) => (softmax::<f32, false>(level), 0.4),
-        (_, true) => (softmax::<f32, true>(level), 0.4),
+    let lines = Lines::new(level, out, x, axis, [dtype; 2], Some(2 * LANES));
+    let (run, weight) = match dtype {
+        DType::F64 => (of::<f64>(level, log, lines.side_by_side), 1.5),
+        _ => (of::<f32>(level, log, lines.side_by_side), 0.5),
     };
-    Lines::new(level, out, x, axis, [dtype; 2]).with(Simple { run, weight }, slot);
+    lines.with(Simple { run, weight }, slot);
+}
+
+multiversion! { narrow
+    unsafe fn columns<S, T: Real; LOG: bool>(batch: &Batch) {
+        let (mut peaks, mut totals) = ([-T::INFINITY; ABREAST], [0.0; ABREAST]);
+        let (peaks, totals) = (&mut peaks[..batch.count], &mut totals[..batch.count]);
+        // SAFETY: each place is within the lines.
+        let places = || (0..batch.len).map(|at| unsafe { batch.across::<T>(at) });
+        for (x, _) in places() {
+            peaks.iter_mut().zip(x).for_each(|(peak, &x)| *peak = peak.at_least(x));
+        }
+        for (x, out) in places() {
+            for line in 0..batch.count {
+                let power = exp_below_zero::<S, T>(x[line] - peaks[line]);
+                out[line] = if LOG { x[line] - peaks[line] } else { power };
+                totals[line] += power.to_f64();
+            }
+        }
+        for (scale, &total) in peaks.iter_mut().zip(&*totals) {
+            *scale = T::of(if LOG { crate::math::log::<S, f64>(total) } else { 1.0 / total });
+        }
+        for (_, out) in places() {
+            for (out, &scale) in out.iter_mut().zip(&*peaks) {
+                *out = if LOG { *out - scale } else { *out * scale };
+            }
+        }
+    }
 }
 
 multiversion! {
-    unsafe fn softmax<S, T: Real; LOG: bool>(batch: &Batch) {
-        let [mut short, mut result] = [[T::ZERO; LANES]; 2];
+    unsafe fn rows<S, T: Real; LOG: bool>(batch: &Batch) {
+        // A line shorter than a turn is padded with what adds nothing.
+        let [mut short, mut result] = [[-T::INFINITY; LANES]; 2];
         for line in 0..batch.count {
             let out = batch.output.row::<T>(line);
             // SAFETY: both lines have `len` elements, and both buffers a full turn.
             unsafe {
-                let x = padded(batch.input.row(line), batch.len, -T::INFINITY, &mut short);
+                let mut x = batch.input.row::<T>(line);
+                if batch.len < LANES {
+                    short.as_mut_ptr().copy_from_nonoverlapping(x, batch.len);
+                    x = short.as_mut_ptr();
+                }
                 let target = if batch.len < LANES { result.as_mut_ptr() } else { out };
                 one_line::<S, T, LOG>(target, x, batch.len.max(LANES));
                 if batch.len < LANES {

@@ -3,10 +3,10 @@
 //! Every element becomes an integer key that is ordered as the op asks. For positions, the key
 //! carries its position in its low bits, which makes keys distinct and any sort of them stable.
 
-use std::marker::PhantomData;
+use std::hint::select_unpredictable;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 use ndkeel_core::{DType, Element};
 
 use super::{Batch, LineOp, Lines};
@@ -58,14 +58,21 @@ fn of<T: Ranked>(
     slot: &mut Slot,
 ) {
     let Request { axis, descending, positions } = request;
-    let lines =
-        Lines::new(level, out, x, axis, [T::DTYPE, if positions { DType::I64 } else { T::DTYPE }]);
+    let lines = Lines::new(
+        level,
+        out,
+        x,
+        axis,
+        [T::DTYPE, if positions { DType::I64 } else { T::DTYPE }],
+        None,
+    );
     let kept = if positions {
         lines.len.min((2 * lines.out_len).max(CANDIDATES) + LANES)
     } else {
         lines.len
     };
-    lines.with(Sort::<T> { level, descending, positions, kept, element: PhantomData }, slot);
+    let flip = if descending { !T::Key::zeroed() } else { T::Key::zeroed() };
+    lines.with(Sort::<T> { level, flip, positions, kept }, slot);
 }
 
 /// An element with a key. NaN ranks above everything, and the two zeros rank alike.
@@ -115,8 +122,8 @@ ranked! {
     i32: i32, u32, i64, |x| x, x;
     i64: i64, u64, i128, |x| x, x;
     u64: i64, u64, i128, |x| x as i64 ^ i64::MIN, (x ^ i64::MIN) as u64;
-    f32: i32, u32, i64, |x| if x.is_nan() { i32::MAX } else { mirror32((x + 0.0).to_bits() as i32) }, f32::from_bits(mirror32(x) as u32);
-    f64: i64, u64, i128, |x| if x.is_nan() { i64::MAX } else { mirror64((x + 0.0).to_bits() as i64) }, f64::from_bits(mirror64(x) as u64);
+    f32: i32, u32, i64, |x| select_unpredictable(x.is_nan(), i32::MAX, mirror32((x + 0.0).to_bits() as i32)), f32::from_bits(mirror32(x) as u32);
+    f64: i64, u64, i128, |x| select_unpredictable(x.is_nan(), i64::MAX, mirror64((x + 0.0).to_bits() as i64)), f64::from_bits(mirror64(x) as u64);
 }
 
 #[inline(always)]
@@ -129,19 +136,20 @@ fn mirror64(bits: i64) -> i64 {
     bits ^ (bits >> 63 & i64::MAX)
 }
 
-struct Sort<T> {
+#[derive(Clone, Copy)]
+struct Sort<T: Ranked> {
     level: Level,
-    descending: bool,
+    /// All ones to reverse the order.
+    flip: T::Key,
     positions: bool,
     /// The keys that it holds at a time.
     kept: usize,
-    element: PhantomData<T>,
 }
 
 impl<T: Ranked> Sort<T> {
     #[inline(always)]
     fn key(&self, value: T) -> T::Key {
-        if self.descending { !value.key() } else { value.key() }
+        value.key() ^ self.flip
     }
 }
 
@@ -186,7 +194,7 @@ multiversion! { narrow
         }
         Key::sort(sort.level, keys, spare);
         for (out, &key) in out.iter_mut().zip(&*keys) {
-            *out = T::from_key(if sort.descending { !key } else { key });
+            *out = T::from_key(key ^ sort.flip);
         }
         // Zeros of both signs share a key, and so do all NaNs. Put them back in their first order.
         if lossy {
@@ -213,12 +221,10 @@ multiversion! { narrow
             let bar = T::split(*pairs[..held].select_nth_unstable(out.len() - 1).1).0;
             held = out.len();
             while position < x.len() && held + LANES <= pairs.len() {
-                let beats = |found, &value| found | (sort.key(value) < bar);
-                if x[position..].first_chunk::<LANES>().is_none_or(|turn| turn.iter().fold(false, beats)) {
-                    for (position, &value) in x.iter().enumerate().skip(position).take(LANES) {
-                        pairs[held] = T::pair(sort.key(value), position);
-                        held += usize::from(sort.key(value) < bar);
-                    }
+                position += skip_turns(sort, &x[position..], bar);
+                for (position, &value) in (position..).zip(&x[position..x.len().min(position + LANES)]) {
+                    pairs[held] = T::pair(sort.key(value), position);
+                    held += usize::from(sort.key(value) < bar);
                 }
                 position += LANES;
             }
@@ -228,4 +234,21 @@ multiversion! { narrow
             *out = T::split(pair).1;
         }
     }
+}
+
+/// The length of the whole turns at the start of `x` that hold no key below `bar`.
+#[inline(always)]
+fn skip_turns<T: Ranked>(sort: &Sort<T>, x: &[T], bar: T::Key) -> usize {
+    let mut skipped = 0;
+    for turn in x.as_chunks::<LANES>().0 {
+        let mut found = 0;
+        for &value in turn {
+            found |= u32::from(sort.key(value) < bar);
+        }
+        if found != 0 {
+            break;
+        }
+        skipped += LANES;
+    }
+    skipped
 }

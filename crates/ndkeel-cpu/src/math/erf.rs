@@ -1,5 +1,7 @@
 //! The error function, its complement, and the normal distribution function.
 
+use std::hint::select_unpredictable;
+
 use super::bias;
 use super::coefficients::{ERF, ERFC, NORMAL};
 use super::exp::{exp_below_zero, moderate_expm1, near_one, reduce, scale};
@@ -13,7 +15,7 @@ pub(crate) fn erf<S: Simd, T: Real>(x: T) -> T {
     let a = x.abs().at_most(end);
     let near = moderate_expm1::<S, T>(ERF.at::<S, T>(a).mad::<S>(-a, -a));
     let far = if T::SINGLE { near } else { tail::<S, T>(x.abs()) - T::ONE };
-    (if a < end { near } else { far }).copysign(x)
+    select_unpredictable(a < end, near, far).copysign(x)
 }
 
 #[inline(always)]
@@ -21,7 +23,7 @@ pub(crate) fn erfc<S: Simd, T: Real>(x: T) -> T {
     // Near zero the form that erf has rounds fewer times.
     let a = x.abs().at_most(T::of(0.75));
     let near = exp_below_zero::<S, T>(ERF.at::<S, T>(a).mad::<S>(-a, -a));
-    let tail = if a < T::of(0.75) { near } else { tail::<S, T>(x.abs()) };
+    let tail = select_unpredictable(a < T::of(0.75), near, tail::<S, T>(x.abs()));
     if x < T::ZERO { T::of(2.0) - tail } else { tail }
 }
 

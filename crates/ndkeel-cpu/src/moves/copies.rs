@@ -9,14 +9,18 @@ use smallvec::SmallVec;
 use crate::isa::Level;
 use crate::kernel::{Kernel, NANOS_PER_BYTE, Phase, Ptr, Slot};
 use crate::scratch::Scratch;
+use crate::stream::{Streamer, UNCACHED, fence, streamer};
 use crate::strided::{Copier, Matrix, copier};
 use crate::walk::{Axis, Cut, Operand, Walk, distance};
 
 /// The elements in a part that reads and writes in order.
 const PART: usize = 16_384;
 
-/// The elements in a part that transposes, and its side: both tiles fit L1.
+/// The side of a part that transposes: both tiles fit L1.
 const SQUARE: usize = 64;
+
+/// The bytes from which a row is mostly whole cache lines, and so can be written past the cache.
+const STREAMED_ROW: usize = 1024;
 
 /// Copies `x`, which has the dtype of `out` and broadcasts to it.
 pub(crate) fn lower(level: Level, out: &Operand<'_>, x: &Operand<'_>, slot: &mut Slot) {
@@ -75,6 +79,8 @@ pub(crate) fn lower_pad(
 #[derive(Default)]
 struct Copies {
     copy: Option<Copier>,
+    /// For the long rows of an output that is too large to stay in cache.
+    stream: Option<Streamer>,
     size: usize,
     pieces: SmallVec<[Piece; 2]>,
     cost: f32,
@@ -95,6 +101,7 @@ impl Copies {
     fn start<'a>(level: Level, out: &Operand<'_>, slot: &'a mut Slot) -> &'a mut Self {
         let (copies, size) = (slot.reuse::<Self>(), out.dtype.size());
         (copies.copy, copies.size, copies.cost) = (Some(copier(level, size)), size, 0.0);
+        copies.stream = streamer(level).filter(|_| out.view.len() * size >= UNCACHED);
         copies.pieces.clear();
         copies
     }
@@ -144,14 +151,34 @@ impl Kernel for Copies {
                 let offsets = piece
                     .across
                     .advance(piece.down.advance(piece.walk.offsets(outer), row), column);
-                let [to, from] = [0, 1].map(|side| Matrix {
+                let matrix = |side: usize| Matrix {
                     start: piece.starts[side].at(offsets[side] * self.size as isize),
                     down: piece.down.steps[side],
                     across: piece.across.steps[side],
-                });
+                };
+                let (to, from, bytes) = (matrix(0), matrix(1), columns * self.size);
                 // SAFETY: the tile lies within both operands, and only this part writes it.
-                unsafe { copy(&to, &from, rows, columns) };
+                unsafe {
+                    match self
+                        .stream
+                        .filter(|_| piece.across.steps == [1, 1] && bytes >= STREAMED_ROW)
+                    {
+                        Some(write) => {
+                            (0..rows as isize).map(|row| row * self.size as isize).for_each(|row| {
+                                write(
+                                    to.start.offset(row * to.down),
+                                    from.start.offset(row * from.down),
+                                    bytes,
+                                );
+                            })
+                        }
+                        None => copy(&to, &from, rows, columns),
+                    }
+                }
             }
+        }
+        if self.stream.is_some() {
+            fence();
         }
         Ok(())
     }

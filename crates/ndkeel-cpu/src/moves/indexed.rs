@@ -12,11 +12,12 @@ use std::ops::{Add, Range};
 use half::{bf16, f16};
 use ndkeel_core::{DType, Result, error};
 
-use crate::isa::{Level, multiversion};
+use crate::isa::Level;
 use crate::kernel::{Kernel, NANOS_PER_BYTE, Needs, Phase, Ptr, Slot};
 use crate::lanes::LANES;
 use crate::port::Port;
 use crate::scratch::Scratch;
+use crate::strided::{Copier, Matrix, copier};
 use crate::walk::{Axis, Cut, Operand, Walk};
 
 /// The elements in a part of a gather.
@@ -76,12 +77,12 @@ fn gather(level: Level, operands: [&Operand<'_>; 3], axis: usize, walk: Walk<3>,
     let columns = Cut::new(across.extent, PART);
     let cuts = [Cut::new(down.extent, PART / columns.size), columns];
     let run = match operands[PLAIN].dtype.size() {
-        1 => mover::<Get<u8>>(level, operands),
-        2 => mover::<Get<u16>>(level, operands),
-        4 => mover::<Get<u32>>(level, operands),
-        _ => mover::<Get<u64>>(level, operands),
+        1 => mover::<Get<u8>>(operands),
+        2 => mover::<Get<u16>>(operands),
+        4 => mover::<Get<u32>>(operands),
+        _ => mover::<Get<u64>>(operands),
     };
-    slot.put(Indexed::new(run, operands, axis, walk, [down, across], cuts));
+    slot.put(Indexed::new(level, run, operands, axis, walk, [down, across], cuts));
 }
 
 /// `put_along_axis`, or with `add`, `index_add`, whose indices have only the one axis.
@@ -116,20 +117,20 @@ pub(crate) fn lower_scatter(
         ([along, beside], [whole, Cut::new(beside.extent, if half { 2 * LANES } else { STRIPE })])
     };
     let run = match (add, x.dtype, x.dtype.size()) {
-        (false, _, 1) => mover::<Put<u8>>(level, operands),
-        (false, _, 2) => mover::<Put<u16>>(level, operands),
-        (false, _, 4) => mover::<Put<u32>>(level, operands),
-        (false, ..) => mover::<Put<u64>>(level, operands),
-        (_, DType::F16, _) => mover::<Accumulate<f16, f32>>(level, operands),
-        (_, DType::BF16, _) => mover::<Accumulate<bf16, f32>>(level, operands),
-        (_, DType::F32, _) => mover::<Accumulate<f32, f32>>(level, operands),
-        (_, DType::F64, _) => mover::<Accumulate<f64, f64>>(level, operands),
-        (.., 1) => mover::<Accumulate<Wrapping<u8>, Wrapping<u8>>>(level, operands),
-        (.., 2) => mover::<Accumulate<Wrapping<u16>, Wrapping<u16>>>(level, operands),
-        (.., 4) => mover::<Accumulate<Wrapping<u32>, Wrapping<u32>>>(level, operands),
-        _ => mover::<Accumulate<Wrapping<u64>, Wrapping<u64>>>(level, operands),
+        (false, _, 1) => mover::<Put<u8>>(operands),
+        (false, _, 2) => mover::<Put<u16>>(operands),
+        (false, _, 4) => mover::<Put<u32>>(operands),
+        (false, ..) => mover::<Put<u64>>(operands),
+        (_, DType::F16, _) => mover::<Accumulate<f16, f32>>(operands),
+        (_, DType::BF16, _) => mover::<Accumulate<bf16, f32>>(operands),
+        (_, DType::F32, _) => mover::<Accumulate<f32, f32>>(operands),
+        (_, DType::F64, _) => mover::<Accumulate<f64, f64>>(operands),
+        (.., 1) => mover::<Accumulate<Wrapping<u8>, Wrapping<u8>>>(operands),
+        (.., 2) => mover::<Accumulate<Wrapping<u16>, Wrapping<u16>>>(operands),
+        (.., 4) => mover::<Accumulate<Wrapping<u32>, Wrapping<u32>>>(operands),
+        _ => mover::<Accumulate<Wrapping<u64>, Wrapping<u64>>>(operands),
     };
-    let mut kernel = Indexed::new(run, operands, axis, walk, axes, cuts);
+    let mut kernel = Indexed::new(level, run, operands, axis, walk, axes, cuts);
     let steps = [kernel.step, beside.steps[INDEXED]];
     kernel.widened =
         half.then(|| [Port::reader, Port::writer].map(|port| port(level, x, DType::F32, steps)));
@@ -139,16 +140,13 @@ pub(crate) fn lower_scatter(
 /// Works through a tile, or returns the first index that is out of range.
 type Mover = unsafe fn(&Tile) -> Option<i64>;
 
-fn mover<M: Move>(level: Level, operands: [&Operand<'_>; 3]) -> Mover {
-    if operands[INDICES].dtype == DType::I32 {
-        tile::<M, i32>(level)
-    } else {
-        tile::<M, i64>(level)
-    }
+fn mover<M: Move>(operands: [&Operand<'_>; 3]) -> Mover {
+    if operands[INDICES].dtype == DType::I32 { tile::<M, i32> } else { tile::<M, i64> }
 }
 
 struct Indexed {
     run: Mover,
+    copy: Copier,
     starts: [Ptr; 3],
     sizes: [isize; 3],
     walk: Walk<3>,
@@ -165,6 +163,7 @@ struct Indexed {
 
 impl Indexed {
     fn new(
+        level: Level,
         run: Mover,
         operands: [&Operand<'_>; 3],
         axis: usize,
@@ -176,7 +175,19 @@ impl Indexed {
         let (extent, step) = (x.shape()[axis], x.step(axis, x.view.rank()));
         let starts = operands.map(|operand| operand.start);
         let sizes = operands.map(|operand| operand.dtype.size() as isize);
-        Self { run, starts, sizes, walk, axes, cuts, axis, extent, step, widened: None }
+        Self {
+            run,
+            copy: copier(level, x.dtype.size()),
+            starts,
+            sizes,
+            walk,
+            axes,
+            cuts,
+            axis,
+            extent,
+            step,
+            widened: None,
+        }
     }
 }
 
@@ -208,7 +219,7 @@ impl Kernel for Indexed {
             let starts = std::array::from_fn(|n| self.starts[n].at(offsets[n] * self.sizes[n]));
             let (down, across) =
                 (Axis { extent: rows, ..down }, Axis { extent: columns, ..across });
-            let mut tile = Tile { starts, down, across, extent, step: self.step };
+            let mut tile = Tile { starts, down, across, extent, step: self.step, copy: self.copy };
             // SAFETY: the tile lies within the operands, and only this part writes what it reaches.
             let stray = unsafe {
                 if let Some(([reader, _], staging)) = widened {
@@ -239,15 +250,16 @@ struct Tile {
     across: Axis<3>,
     extent: usize,
     step: isize,
+    copy: Copier,
 }
 
-impl Tile {
-    /// The offset that an index stands for, if it is in range.
-    #[inline(always)]
-    fn place(&self, index: i64) -> Option<isize> {
-        let place = index.wrapping_add(index >> 63 & self.extent as i64) as u64;
-        (place < self.extent as u64).then(|| place as isize * self.step)
+/// The place along an axis that an index stands for, if it is in range.
+#[inline(always)]
+fn place(index: i64, extent: usize) -> Option<isize> {
+    if (index as u64) < extent as u64 {
+        return Some(index as isize);
     }
+    (-(extent as i64)..0).contains(&index).then(|| (index + extent as i64) as isize)
 }
 
 /// What happens between an element of the plain operand and the one that its index picks.
@@ -256,6 +268,18 @@ trait Move: 'static {
     type Indexed;
 
     unsafe fn apply(plain: *mut Self::Plain, indexed: *mut Self::Indexed);
+
+    /// The same for contiguous rows.
+    #[inline(always)]
+    unsafe fn apply_row(
+        plain: *mut Self::Plain,
+        indexed: *mut Self::Indexed,
+        len: usize,
+        _: Copier,
+    ) {
+        // SAFETY: the caller passes two rows.
+        (0..len).for_each(|at| unsafe { Self::apply(plain.add(at), indexed.add(at)) });
+    }
 }
 
 struct Get<T>(PhantomData<T>);
@@ -270,6 +294,14 @@ impl<T: Copy + 'static> Move for Get<T> {
     unsafe fn apply(plain: *mut T, indexed: *mut T) {
         // SAFETY: the caller passes two elements.
         unsafe { *plain = *indexed };
+    }
+
+    #[inline(always)]
+    unsafe fn apply_row(plain: *mut T, indexed: *mut T, len: usize, copy: Copier) {
+        // SAFETY: the caller passes two rows, of different operands.
+        unsafe {
+            copy(&Matrix::packed(plain.cast(), len), &Matrix::packed(indexed.cast(), len), 1, len)
+        };
     }
 }
 
@@ -297,35 +329,41 @@ impl<T: Copy + Into<Sum> + 'static, Sum: Copy + Add<Output = Sum> + 'static> Mov
     }
 }
 
-multiversion! { narrow
-    unsafe fn tile<S, M: Move, I: Index>(tile: &Tile) -> Option<i64> {
-        let Tile { starts, down, across, .. } = *tile;
-        let (tile, columns) = (Tile { ..*tile }, across.extent as isize);
-        for row in 0..down.extent {
-            let offsets = down.advance([0; 3], row);
-            let plain = starts[PLAIN].cast::<M::Plain>().wrapping_offset(offsets[PLAIN]);
-            let indexed = starts[INDEXED].cast::<M::Indexed>().wrapping_offset(offsets[INDEXED]);
-            let indices = starts[INDICES].cast::<I>().wrapping_offset(offsets[INDICES]);
-            // SAFETY: the tile lies within the operands, and each index is checked before its use.
-            unsafe {
-                if across.steps == [1, 1, 0] && columns > 0 {
+/// A [`Mover`]. Looking things up gains nothing from wider vectors, so there is one version.
+unsafe fn tile<M: Move, I: Index>(tile: &Tile) -> Option<i64> {
+    let Tile { starts, down, across, extent, step, copy } = *tile;
+    for row in 0..down.extent {
+        let offsets = down.advance([0; 3], row);
+        let plain = starts[PLAIN].cast::<M::Plain>().wrapping_offset(offsets[PLAIN]);
+        let indexed = starts[INDEXED].cast::<M::Indexed>().wrapping_offset(offsets[INDEXED]);
+        let indices = starts[INDICES].cast::<I>().wrapping_offset(offsets[INDICES]);
+        // SAFETY: the tile lies within the operands, and each index is checked before its use.
+        unsafe {
+            let each = |steps: [isize; 3], step: isize| {
+                (0..across.extent as isize).find_map(|column| {
+                    let index = (*indices.offset(column * steps[INDICES])).into();
+                    let Some(place) = place(index, extent) else { return Some(index) };
+                    let indexed = indexed.offset(place * step + column * steps[INDEXED]);
+                    M::apply(plain.offset(column * steps[PLAIN]), indexed);
+                    None
+                })
+            };
+            let stray = match across.steps {
+                [1, 1, 0] if across.extent >= LANES => {
                     let index = (*indices).into();
-                    let Some(place) = tile.place(index) else { return Some(index) };
-                    for column in 0..columns {
-                        M::apply(plain.offset(column), indexed.offset(place + column));
-                    }
-                    continue;
+                    let Some(place) = place(index, extent) else { return Some(index) };
+                    M::apply_row(plain, indexed.offset(place * step), across.extent, copy);
+                    None
                 }
-                for column in 0..columns {
-                    let index = (*indices.offset(column * across.steps[INDICES])).into();
-                    let Some(place) = tile.place(index) else { return Some(index) };
-                    let indexed = indexed.offset(place + column * across.steps[INDEXED]);
-                    M::apply(plain.offset(column * across.steps[PLAIN]), indexed);
-                }
+                [1, 0, 1] if step == 1 => each([1, 0, 1], 1),
+                steps => each(steps, step),
+            };
+            if stray.is_some() {
+                return stray;
             }
         }
-        None
     }
+    None
 }
 
 trait Index: Copy + Into<i64> {}

@@ -90,10 +90,7 @@ fn quicksort<K: Lane>(keys: &mut [K], other: &mut [K], home: bool, patience: u32
         };
     }
 
-    let median = |[a, b, c]: [K; 3]| a.min(b).max(a.max(b).min(c));
-    let pivot = median(
-        [0, 3, 6].map(|n| median([n, n + 1, n + 2].map(|n| keys[n * (keys.len() / 9) + 1]))),
-    );
+    let pivot = ninther(keys);
     let mut split = partition(keys, other, pivot);
     // If the pivot is the greatest key, its equals go to the end and are in their places.
     let settled = split == keys.len();
@@ -108,6 +105,15 @@ fn quicksort<K: Lane>(keys: &mut [K], other: &mut [K], home: bool, patience: u32
         (true, true) => high_other.fill(pivot),
         (true, false) => high.fill(pivot),
     }
+}
+
+/// The median of the medians of three sets of three keys.
+#[inline(always)]
+fn ninther<K: Lane>(keys: &[K]) -> K {
+    let median = |a: K, b: K, c: K| a.min(b).max(a.max(b).min(c));
+    let sample = |n: usize| keys[n * (keys.len() / 9) + 1];
+    let third = |n: usize| median(sample(n), sample(n + 1), sample(n + 2));
+    median(third(0), third(3), third(6))
 }
 
 /// Copies the keys up to `pivot` to the front of `to`, and the rest to its back. Returns how many
@@ -183,7 +189,8 @@ fn exchange<K: Lane, const FLIP: i32, const UPPER: i32>(vector: __m256i) -> __m2
 /// Batcher's bitonic sort of the first `N` vectors.
 #[target_feature(enable = "avx2")]
 fn network<K: Lane, const N: usize>(vectors: &mut [__m256i; NETWORK]) {
-    let mut v: [__m256i; N] = std::array::from_fn(|n| vectors[n]);
+    let mut v = [_mm256_setzero_si256(); N];
+    v.copy_from_slice(&vectors[..N]);
     for v in &mut v {
         *v = exchange::<K, 1, 0xaa>(exchange::<K, 3, 0xcc>(exchange::<K, 1, 0xaa>(*v)));
         *v = exchange::<K, 1, 0xaa>(exchange::<K, 2, 0xcc>(exchange::<K, 7, 0xf0>(*v)));

@@ -3,14 +3,16 @@
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 
-use std::ops::Not;
+use std::ops::{BitXor, Not};
 
 use bytemuck::Pod;
 
 use crate::isa::Level;
 
 /// An integer that can be sorted.
-pub(crate) trait Key: Pod + Ord + Not<Output = Self> {
+pub(crate) trait Key:
+    Pod + Ord + Send + Sync + Not<Output = Self> + BitXor<Output = Self>
+{
     /// Sorts `keys`, and may scribble on as many of `spare`.
     fn sort(_level: Level, keys: &mut [Self], _spare: &mut [Self]) {
         keys.sort_unstable();

@@ -123,10 +123,17 @@ fn build(
     );
     let direct = inputs.0.is_direct() && inputs.1.is_none_or(|port| port.is_direct());
     let (width, terms) = match lie {
+        // A few results that lie side by side are transposed together, in one pass over memory.
+        Lie::Rows if !direct && across.steps[0] == 1 && across.extent < LANES => {
+            (across.extent, TILE / LANES)
+        }
         Lie::Rows => ((TILE / along.extent.max(1)).clamp(1, WIDE_GROUP), BLOCK),
         Lie::Columns => {
-            let width = if direct { WIDE_GROUP } else { TILE / LANES }.min(across.extent);
-            (width, (TILE / width).clamp(COLUMN_ROWS.start, COLUMN_ROWS.end))
+            // Positions are dear to merge, so their blocks are tall.
+            let wide = direct && made.finish != Finish::Position;
+            let width = if wide { WIDE_GROUP } else { TILE / LANES }.min(across.extent);
+            let rows = if wide || !direct { TILE / width } else { COLUMN_ROWS.end };
+            (width, rows.clamp(COLUMN_ROWS.start, COLUMN_ROWS.end))
         }
     };
     let (terms, groups) = (Cut::new(along.extent, terms), (across.extent / width).max(1));
@@ -187,7 +194,8 @@ impl Kernel for Single {
     }
 
     unsafe fn run(&self, _: usize, _: Range<usize>, _: Scratch<'_>) -> Result<()> {
-        let inputs = self.inputs.map(|(start, pitch)| Rows { start: start.0, pitch });
+        let rows = |(start, pitch): (Ptr, isize)| Rows { start: start.0, pitch };
+        let inputs = [rows(self.inputs[0]), rows(self.inputs[1])];
         let (results, len, earlier) = (self.results, self.len, std::ptr::null());
         // SAFETY: the block is the whole of the operands, and a first pass reads no earlier one.
         unsafe {

@@ -61,20 +61,22 @@ multiversion! { narrow
 /// The first place of a value that the row is known to hold.
 #[inline(always)]
 fn find<T: Ordered>(row: &[T], value: T) -> usize {
-    const STRIDE: usize = 2 * LANES;
+    const STRIDE: usize = u32::BITS as usize;
+    let Some(last) = row.len().checked_sub(STRIDE) else {
+        return row.iter().take_while(|&&term| term != value).count();
+    };
+    // The last chunk may overlap the one before it, which had no match.
     let mut start = 0;
-    for chunk in row.as_chunks::<STRIDE>().0 {
-        if chunk.iter().fold(false, |found, &term| found | (term == value)) {
-            break;
+    loop {
+        let mut matches = 0u32;
+        for (lane, &term) in row[start..][..STRIDE].iter().enumerate() {
+            matches |= u32::from(term == value) << lane;
         }
-        start += STRIDE;
+        if matches != 0 || start == last {
+            return start + matches.trailing_zeros() as usize;
+        }
+        start = last.min(start + STRIDE);
     }
-    // Searching to the end of the chunk costs less than a mispredicted exit.
-    let near = row[start..].iter().take(STRIDE).zip(0u32..);
-    start
-        + near.fold(u32::MAX, |first, (&term, at)| {
-            first.min(if term == value { at } else { u32::MAX })
-        }) as usize
 }
 
 multiversion! { narrow
@@ -92,13 +94,22 @@ multiversion! { narrow
                         rows[lane] = if better { row as u32 } else { rows[lane] };
                     }
                 }
-                // Keeps the scattered stores below from spoiling the vector loop above.
-                let (values, rows) = std::hint::black_box((values, rows));
-                for lane in 0..LANES {
-                    let position = block.position as u64 + u64::from(rows[lane]);
-                    *out.cast::<Best<T>>().add(start + lane) = Best { position, value: values[lane] };
-                }
+                deliver(out.cast::<Best<T>>().add(start), block.position, &values, &rows);
             }
         }
+    }
+}
+
+/// Apart, so that its scattered stores do not spoil the vector loop of its caller.
+#[inline(never)]
+unsafe fn deliver<T: Copy>(
+    out: *mut Best<T>,
+    first: usize,
+    values: &[T; LANES],
+    rows: &[u32; LANES],
+) {
+    for (lane, (&value, &row)) in values.iter().zip(rows).enumerate() {
+        // SAFETY: the caller has room for a strip.
+        unsafe { *out.add(lane) = Best { position: first as u64 + u64::from(row), value } };
     }
 }

@@ -71,8 +71,8 @@ pub(super) trait Term: 'static {
 
 #[inline(always)]
 unsafe fn earlier<T: Term>(block: &Block, result: usize) -> T::Acc {
-    // SAFETY: a later pass is given an accumulator for each result.
     if T::LATER {
+        // SAFETY: a later pass is given an accumulator for each result.
         unsafe { *block.earlier.cast::<T::Acc>().add(result) }
     } else {
         T::Join::IDENTITY
