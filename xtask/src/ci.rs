@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use crate::{features, lint, msrv, test, tidy};
+use crate::{features, lint, msrv, shaders, test, tidy};
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -18,7 +18,9 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     timed("msrv", msrv::check_dependencies)?;
     timed("lint", lint::run)?;
     timed("features", features::run)?;
-    timed("test", || test::run(&test::Options::requiring(&options.require)))
+    let generated = shaders::fresh_folder()?;
+    timed("test", || test::run(&test::Options::requiring(&options.require, &generated)))?;
+    timed("shaders", || shaders::translate(&generated))
 }
 
 fn timed(name: &str, step: impl FnOnce() -> Result<()>) -> Result<()> {

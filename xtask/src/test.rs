@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context, Result, ensure};
@@ -27,14 +27,17 @@ pub(crate) struct Options {
     /// Do not install Mesa's software Vulkan driver when there is no other
     #[arg(long)]
     no_install: bool,
+    #[arg(skip)]
+    shaders: Option<PathBuf>,
     /// Arguments for `cargo test`, such as a filter
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<String>,
 }
 
 impl Options {
-    pub(crate) fn requiring(needs: &str) -> Self {
-        Self { require: Some(needs.to_owned()), no_install: true, arguments: Vec::new() }
+    pub(crate) fn requiring(needs: &str, shaders: &Path) -> Self {
+        let (require, shaders) = (Some(needs.to_owned()), Some(shaders.to_owned()));
+        Self { require, no_install: true, shaders, arguments: Vec::new() }
     }
 }
 
@@ -51,6 +54,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     if let Some(needs) = &options.require {
         cargo.env("NDKEEL_REQUIRE", needs);
     }
+    cargo.envs(options.shaders.iter().map(|folder| ("NDKEEL_WGSL_DIR", folder)));
     let line = shell::announce(&cargo);
     let mut child = cargo.spawn().with_context(|| format!("cannot start `{line}`"))?;
     let mut not_run: BTreeMap<String, Vec<String>> = BTreeMap::new();

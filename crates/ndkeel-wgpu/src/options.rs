@@ -132,7 +132,8 @@ impl Options {
                 .min(self.max_workgroups.unwrap_or(u32::MAX)),
             slabs: (limits.max_storage_buffers_per_shader_stage - OWN_BINDINGS).min(MOST_SLABS)
                 as _,
-            float64: features.contains(FLOAT64),
+            // naga cannot write that conversion for any other API.
+            float64: features.contains(FLOAT64) && adapter.backend() == "vulkan",
             subgroups: features.contains(wgpu::Features::SUBGROUP),
             timestamps: features.contains(wgpu::Features::TIMESTAMP_QUERY),
         };
