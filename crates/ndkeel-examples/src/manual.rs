@@ -20,3 +20,7 @@ mod memory {}
 
 #[doc = include_str!("../../../docs/files.md")]
 mod files {}
+
+#[cfg(feature = "wgpu")]
+#[doc = include_str!("../../../docs/gpu.md")]
+mod gpu {}
