@@ -24,3 +24,6 @@ mod files {}
 #[cfg(feature = "wgpu")]
 #[doc = include_str!("../../../docs/gpu.md")]
 mod gpu {}
+
+#[doc = include_str!("../../../docs/aggregates.md")]
+mod aggregates {}

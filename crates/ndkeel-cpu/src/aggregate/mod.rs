@@ -99,10 +99,7 @@ pub(crate) fn lower(
     key: Key,
     slot: &mut Slot,
 ) -> Result<()> {
-    let optional = |input: Option<u8>, name| -> Result<_> {
-        let grid = input.map(|input| Grid::of(job, input, name)).transpose()?;
-        Ok(grid)
-    };
+    let optional = |input: Option<u8>, name| input.map(|n| Grid::of(job, n, name)).transpose();
     let (inputs, outputs) = (Grid::of(job, 0, "inputs")?, Grid::of(job, 1, "outputs")?);
     let dense = inputs.steps[1] == 1 && outputs.steps[1] == 1;
     let can_share = matches!(level.isa(), Isa::Avx2 | Isa::Avx512);
