@@ -72,12 +72,14 @@ fn compare(
         _ => dice.real(-reach, reach).into(),
     };
     let start = [(); TENSORS].map(|()| Array::build(dtype, &[side, side], |_| element(&mut dice)));
-    let mask = upload(rt, &Array::build(DType::Bool, &[side, side], |_| dice.flip()))?;
+    let mask = &upload(rt, &Array::build(DType::Bool, &[side, side], |_| dice.flip()))?;
+    let small = |_: &[usize]| dice.real(-2.0, 2.0) / side as f64;
+    let factors = &upload(rt, &Array::build(dtype, &[side, side], small))?;
     let (seed, helped) = (dice.word(), helper_runs(rt));
     let program = || -> Result<Program<'_>> {
         let tensors = start.iter().map(|array| upload(rt, array)).collect::<Result<_>>()?;
         rt.seed(seed);
-        Ok(Program { rt, steps, tensors, mask: &mask, dice: dice.clone(), text: Vec::new() })
+        Ok(Program { rt, steps, tensors, mask, factors, dice: dice.clone(), text: Vec::new() })
     };
 
     let mut eager = program()?;
@@ -122,6 +124,8 @@ struct Program<'a> {
     steps: &'a [(Op, usize)],
     tensors: Vec<Tensor>,
     mask: &'a Tensor,
+    /// Numbers small enough that repeated products with them do not grow.
+    factors: &'a Tensor,
     dice: Dice,
     text: Vec<String>,
 }
@@ -177,22 +181,17 @@ impl Program<'_> {
             _ => None,
         };
         let mut keywords: Vec<(&str, Value)> = Vec::new();
+        let corner = |x: &Tensor| x.narrow(0, 0, size)?.narrow(1, 0, size);
         match op {
-            Op::WHERE => {
-                inputs.insert(0, (self.mask.narrow(0, 0, size)?.narrow(1, 0, size)?, "mask".into()))
-            }
+            Op::WHERE => inputs.insert(0, (corner(self.mask)?, "mask".into())),
             Op::RANDOM_UNIFORM => {
                 keywords = vec![("shape", [size; 2].into()), ("dtype", dtype.into())]
             }
             Op::MAX => {
                 (keywords, out) = (vec![("axis", 1.into()), ("keepdims", true.into())], None)
             }
-            // Bounded operands keep repeated products from growing without end.
-            Op::MULTIPLY | Op::AXPY if dtype.is_float() => {
-                inputs[0] = (inputs[0].0.tanh()?, format!("tanh({})", inputs[0].1))
-            }
-            Op::MATMUL if dtype.is_float() => {
-                inputs[0] = (inputs[0].0.softmax(1)?, format!("softmax({})", inputs[0].1))
+            Op::MULTIPLY | Op::AXPY | Op::MATMUL if dtype.is_float() => {
+                inputs[0] = (corner(self.factors)?, "factors".into())
             }
             Op::ADD if self.dice.chance(0.3) => {
                 inputs[1] = (inputs[1].0.narrow(0, 0, 1)?, format!("{}[:1]", inputs[1].1))
