@@ -27,6 +27,7 @@ MARGIN = 2.0
 def make_corpus(out: Path, dictionaries: Path) -> None:
     """One paragraph a line, in lower-case letters."""
     texts = [gzip.decompress((dictionaries / f"{it}.dict.dz").read_bytes()) for it in ("gcide", "wn")]
+    out.parent.mkdir(parents=True, exist_ok=True)
     with out.open("w") as file:
         for text in texts:
             for paragraph in re.split(r"\n(?=\S|\n)", text.decode("latin-1").lower()):
@@ -47,7 +48,8 @@ def train(args: argparse.Namespace, seed: int) -> KeyedVectors:
 
 
 def run_program(args: argparse.Namespace, seed: int) -> KeyedVectors:
-    flags = [f"--{it}={getattr(args, it)}" for it in ("sg", "hs", "negative", "epochs", "threads")]
+    names = ("sg", "hs", "negative", "epochs", "threads", "device")
+    flags = [f"--{name}={getattr(args, name)}" for name in names]
     with tempfile.TemporaryDirectory() as folder:
         out = os.path.join(folder, "vectors.txt")
         subprocess.run([args.program, args.corpus, "-o", out, f"--seed={seed}", *flags], check=True)
@@ -83,6 +85,7 @@ def main() -> None:
     parser.add_argument("command", choices=["corpus", "train", "compare"])
     parser.add_argument("corpus")
     parser.add_argument("program", nargs="?", default="target/release/word2vec")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--dictionaries", type=Path, default=Path("/usr/share/dictd"))
     defaults = {"sg": 0, "hs": 0, "negative": 5, "epochs": 5, "seeds": 3, "threads": os.cpu_count()}
     for name, default in defaults.items():

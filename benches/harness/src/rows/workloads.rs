@@ -1,7 +1,9 @@
 //! The example programs with their real weights, beside the same models in other libraries.
-//! `python/models.py` has the inputs, the peers and the comparison.
+//! `python/models.py` has the inputs, the peers and the comparison, and `python/word2vec.py`
+//! those of word2vec.
 
 use std::env;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
@@ -20,6 +22,8 @@ const MODELS: [(&str, Targets); 3] = [
     ("classify", &[("onnxruntime", 0.9), ("pytorch", 0.9)]),
 ];
 
+const WORD2VEC: [(&str, &str); 2] = [("word2vec/cbow", "--sg=0"), ("word2vec/skip_gram", "--sg=1")];
+
 pub(super) fn add(rows: &mut Rows) {
     for (name, targets) in MODELS {
         rows.custom(name, targets, move |session, row| {
@@ -30,11 +34,46 @@ pub(super) fn add(rows: &mut Rows) {
             Ok(sides)
         });
     }
+    for (name, flag) in WORD2VEC {
+        let row = rows.custom(name, &[("gensim", 1.5)], move |session, _| {
+            let mut ours = example(session, "word2vec")?;
+            ours.arg(corpus(session)?).arg("-o").arg(root().join("target/bench/vectors.txt"));
+            ours.arg(flag);
+            let theirs = gensim(session, "train", &[flag.as_ref()])?;
+            Ok(vec![program::side(OURS, ours), program::side("gensim", theirs)])
+        });
+        row.memory_targets = &[("gensim", 1.0)];
+    }
 }
 
 /// `cargo xtask models`: compares each program's answer with its peer's, and times nothing.
 pub(crate) fn check(session: &Session) -> Result<()> {
-    MODELS.into_iter().try_for_each(|(name, _)| checked(session, name).map(drop))
+    MODELS.into_iter().try_for_each(|(name, _)| checked(session, name).map(drop))?;
+    let (program, device) = (example(session, "word2vec")?, session.rt.device());
+    let device = format!("--device={device}");
+    WORD2VEC.into_iter().try_for_each(|(_, flag)| {
+        let arguments = [program.get_program(), flag.as_ref(), device.as_ref()];
+        peers::run(&mut gensim(session, "compare", &arguments)?)
+    })
+}
+
+/// The text that word2vec trains on, made on first use.
+fn corpus(session: &Session) -> Result<PathBuf> {
+    let path = root().join("target/bench/dictionaries.txt");
+    if !path.exists() {
+        let made =
+            peers::run(peers::python("word2vec.py", session.threads)?.arg("corpus").arg(&path));
+        made.context("the corpus needs Debian's dict-gcide and dict-wn")?;
+    }
+    Ok(path)
+}
+
+fn gensim(session: &Session, action: &str, arguments: &[&OsStr]) -> Result<Command> {
+    let mut command = peers::python("word2vec.py", session.threads)?;
+    command.arg(action).arg(corpus(session)?).args(arguments);
+    // gensim has threads of its own, and its BLAS calls are tiny.
+    command.arg(format!("--threads={}", session.threads)).env("OPENBLAS_NUM_THREADS", "1");
+    Ok(command)
 }
 
 /// An example program, set to the session's device and threads.
