@@ -36,6 +36,12 @@ pub(crate) trait Kernel: Any + Send + Sync {
     /// The size of a phase. All parts of one phase end before any of the next begins.
     fn phase(&self, phase: usize) -> Phase;
 
+    /// The nanoseconds lost by each further range that its parts are cut into, such as by packing
+    /// an operand again.
+    fn cost_of_a_cut(&self) -> f32 {
+        0.0
+    }
+
     /// Runs some consecutive parts of a phase. The range is never empty.
     ///
     /// # Safety

@@ -25,6 +25,10 @@ const JOB_COST: u64 = 15;
 /// matrix products into less efficient pieces.
 const MOST_CHUNKS: u64 = 4;
 
+/// A thread gets several chunks only if each is this many times what cutting it off costs. A
+/// step's first job stands for the others.
+const CHUNK_TO_CUT: u64 = 40;
+
 /// One phase of a job, or all of a job that is too small to share.
 struct Entry {
     kernel: *const dyn Kernel,
@@ -185,7 +189,10 @@ unsafe fn run_step(
     let total = step.last().map_or(0, |last| last.end);
     if is_worth_sharing(step) && crew.summon(total) {
         let threads = crew.threads() as u64;
-        let share = (total / (threads * WORTH_SHARING)).clamp(1, MOST_CHUNKS);
+        // SAFETY: the caller's promise that the kernels are alive.
+        let cut = unsafe { &*step[0].kernel }.cost_of_a_cut() as u64;
+        let shortest = WORTH_SHARING.max(cut.min(total).saturating_mul(CHUNK_TO_CUT));
+        let share = (total / threads / shortest).clamp(1, MOST_CHUNKS);
         // No chunk is so short that handing it over costs more than it does.
         let length = total.div_ceil(threads * share).max(WORTH_SHARING / 2);
         let failure = Mutex::new(None);

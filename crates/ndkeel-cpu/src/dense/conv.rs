@@ -12,7 +12,7 @@ use super::micro::{Patches, Routines, Source};
 use super::output::{Output, Tile};
 use super::product::{Multiplier, Product, Right};
 use super::stencil::{Kind, Stencil};
-use super::tiling::{ROW_PREFERENCE, Tiling};
+use super::tiling::{PACKING, REREADING, ROW_PREFERENCE, Tiling};
 use super::windows::Windows;
 use super::winograd::Winograd;
 use crate::kernel::{Kernel, Needs, Phase, Slot};
@@ -112,7 +112,7 @@ pub(super) fn lower(
         slot.put(kernel);
     } else {
         let size = [outputs, images.windows.pixels()];
-        let tiling = Tiling::new(size, images.routines.column_block(), ROW_PREFERENCE);
+        let tiling = Tiling::new(images.routines, size, ROW_PREFERENCE);
         slot.put(Conv { images, filters, groups, tiling });
     }
     Ok(())
@@ -133,6 +133,10 @@ impl Conv {
 }
 
 impl Kernel for Conv {
+    fn cost_of_a_cut(&self) -> f32 {
+        self.tiling.cost_of_a_cut(self.filters.len(), [REREADING, PACKING])
+    }
+
     fn needs(&self) -> Needs {
         let Images { routines, ref output, .. } = self.images;
         let scratch = Multiplier::room(routines, self.largest())

@@ -14,7 +14,7 @@ use super::matrix::Matrix;
 use super::micro::{Ahead, Block, Routines};
 use super::output::{Output, Tile};
 use super::product::{DEPTH_BLOCK, Multiplier, Product, Right, is_compact};
-use super::tiling::{ROW_PREFERENCE, Tiling, pieces};
+use super::tiling::{PACKING, REREADING, ROW_PREFERENCE, Tiling, pieces};
 use crate::kernel::{Kernel, Needs, Phase, Slot};
 use crate::lowering::Epilogue;
 use crate::scratch::Scratch;
@@ -161,7 +161,7 @@ impl Matmul {
         } else if columns == 1 {
             (right.column, output.column) = (1, 1);
         }
-        let tiling = Tiling::new([rows, columns], routines.column_block(), ROW_PREFERENCE);
+        let tiling = Tiling::new(routines, [rows, columns], ROW_PREFERENCE);
         let output = Output { matrix: output, columns, lines: None, epilogue };
         Self {
             routines,
@@ -206,7 +206,7 @@ impl Matmul {
         if worthwhile && distinct && self.right.start == right.start.0 && self.batch.is_still(1) {
             // SAFETY: the job that is being lowered has borrowed its right operand.
             self.packed = Some(unsafe { Packed::new(routines, frozen, self.right, size)? });
-            self.tiling = Tiling::new([self.rows, size[1]], routines.column_block(), 1);
+            self.tiling = Tiling::new(routines, [self.rows, size[1]], 1);
         }
         Ok(())
     }
@@ -281,6 +281,14 @@ impl Matmul {
 }
 
 impl Kernel for Matmul {
+    fn cost_of_a_cut(&self) -> f32 {
+        let in_place = [self.left.has_rows_of(self.routines.dtype), self.packed.is_some()];
+        self.tiling.cost_of_a_cut(
+            self.depth.min(SPAN),
+            in_place.map(|yes| if yes { REREADING } else { PACKING }),
+        )
+    }
+
     fn needs(&self) -> Needs {
         let routines = self.routines;
         let scratch = Multiplier::room(routines, self.largest())

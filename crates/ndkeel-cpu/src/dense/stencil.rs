@@ -68,9 +68,9 @@ impl Stencil {
         for vector in pieces(pixels, self.images.routines.lanes) {
             taken += vector.len();
             seen.place(windows, vector);
-            let (first, across, mut in_block) = (len, seen.reach(windows, 1), 0);
-            for down in seen.reach(windows, 0) {
-                for across in across.clone() {
+            let (first, mut in_block) = (len, 0);
+            for down in seen.taps(windows, 0) {
+                for across in seen.taps(windows, 1) {
                     let count = seen.runs(windows, [down, across], &mut runs[len..]);
                     (len, in_block) = (len + count, in_block + usize::from(count > 0));
                     if in_block == DEPTH_BLOCK && !matches!(self.kind, Kind::Max) {

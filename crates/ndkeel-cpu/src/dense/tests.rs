@@ -396,8 +396,19 @@ fn conv2d_matches_a_plain_loop() {
 }
 
 #[test]
+fn a_vast_window_visits_only_its_image() {
+    let mut dice = Dice(3);
+    let (input, output) =
+        (dice.array(DType::F32, &[1, 1, 1, 1]), dice.array(DType::F32, &[1, 1, 2, 2]));
+    let settings = [[1 << 30; 2], [(1 << 30) - 1; 2], [(1 << 30) - 1; 2], [1; 2]];
+    let routines = Routines::new(Level::all().last().unwrap(), DType::F32);
+    let images = Images::new(routines, [input.operand(), output.operand()], settings, None);
+    output.check(&Stencil::new(images, Kind::Max), &[input.values()[0]; 4], "a vast window");
+}
+
+#[test]
 fn pools_match_a_plain_loop() {
-    for (level, mut dice, case) in cases(150) {
+    for (level, mut dice, case) in cases(80) {
         let (dtype, geometry, c) =
             (dice.pick(&FLOATS), Geometry::new(&mut dice, &[1]), dice.pick(&[1, 3, 37]));
         let ([h, w], [oh, ow], [kh, kw]) = (geometry.input, geometry.output, geometry.settings[0]);

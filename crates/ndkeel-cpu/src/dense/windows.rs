@@ -10,6 +10,9 @@ use bytemuck::{Pod, Zeroable};
 
 use super::vector::{MAX_LANES, first_lanes};
 
+/// Up to this many taps along an axis, trying each is quicker than finding those that matter.
+const SHORT_WINDOW: usize = 16;
+
 /// The geometry of a convolution or a pool. Each pair is (down, across).
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Windows {
@@ -155,19 +158,26 @@ impl Pixels {
         });
     }
 
-    /// The taps along an axis outside which these pixels see only padding.
-    pub(super) fn reach(&self, windows: &Windows, axis: usize) -> Range<usize> {
-        if self.inside.is_some() {
-            return 0..windows.kernel[axis];
-        }
-        let (mut low, mut high) = (isize::MAX, isize::MIN);
-        for segment in &self.segments[..self.count] {
-            let spread = if axis == 1 { (segment.len - 1) * windows.stride[1] } else { 0 };
-            low = low.min(segment.corner[axis]);
-            high = high.max(segment.corner[axis] + spread as isize);
-        }
-        let taps = |distance: isize| (distance.max(0) as usize).div_ceil(windows.dilation[axis]);
-        taps(-high)..taps(windows.input[axis] as isize - low).min(windows.kernel[axis])
+    /// The taps along an axis, in order, that may see more than padding. A window can be vastly
+    /// larger than its image, so a long one skips the others.
+    pub(super) fn taps(&self, windows: &Windows, axis: usize) -> impl Iterator<Item = usize> {
+        let (len, dilation) = (windows.kernel[axis], windows.dilation[axis]);
+        let first_from = move |from: usize| {
+            if len <= SHORT_WINDOW || self.inside.is_some() {
+                return Some(from).filter(|&tap| tap < len);
+            }
+            let corners = self.segments[..self.count].iter().flat_map(|segment| {
+                let lanes = 0..if axis == 1 { segment.len } else { 1 };
+                lanes.map(move |lane| segment.corner[axis] + (lane * windows.stride[1]) as isize)
+            });
+            let seen = corners.filter_map(|corner| {
+                let tap = from.max(((-corner).max(0) as usize).div_ceil(dilation));
+                (tap < len && corner + ((tap * dilation) as isize) < windows.input[axis] as isize)
+                    .then_some(tap)
+            });
+            seen.min()
+        };
+        std::iter::successors(first_from(0), move |tap| first_from(tap + 1))
     }
 
     /// If the pixels lie in one row and see no padding, the run of their first tap.

@@ -14,7 +14,7 @@ use super::frozen::{Form, Frozen};
 use super::matrix::{Matrix, Panels};
 use super::micro::{Patches, Source};
 use super::product::{Multiplier, Product, ROW_CHUNK, Right};
-use super::tiling::pieces;
+use super::tiling::{PACKING, pieces};
 use super::vector::MAX_LANES;
 use super::windows::Windows;
 use crate::kernel::{Kernel, Needs, Phase, Ptr};
@@ -129,6 +129,11 @@ impl Winograd {
         }
     }
 
+    /// The sets of filters that meet a band in turn: an even number, which halves evenly.
+    fn chunks(&self) -> usize {
+        self.images.channels[1].div_ceil(ROW_CHUNK).next_multiple_of(2)
+    }
+
     /// The bands of an image, down and across.
     fn bands(&self) -> [usize; 2] {
         [0, 1].map(|axis| self.cells.output[axis].div_ceil(self.band[axis]))
@@ -231,6 +236,13 @@ impl Winograd {
 }
 
 impl Kernel for Winograd {
+    fn cost_of_a_cut(&self) -> f32 {
+        // A band is gathered and transformed again.
+        2.0 * PACKING
+            * (POINTS * self.band[0] * self.band[1]) as f32
+            * self.images.channels[0] as f32
+    }
+
     fn needs(&self) -> Needs {
         let Images { routines, ref output, channels, .. } = self.images;
         let rooms = self.buffers().map(|[rows, pitch]| routines.room(rows.saturating_mul(pitch)));
@@ -251,10 +263,7 @@ impl Kernel for Winograd {
         }
         let each = routines.cost([outputs + FEWEST_CHANNELS, self.cells.pixels(), inputs]);
         let bands: usize = self.bands().iter().product();
-        Phase {
-            parts: count * bands * outputs.div_ceil(ROW_CHUNK),
-            cost: (count * POINTS) as f32 * each,
-        }
+        Phase { parts: count * bands * self.chunks(), cost: (count * POINTS) as f32 * each }
     }
 
     unsafe fn run(
@@ -274,7 +283,7 @@ impl Kernel for Winograd {
             self.buffers().map(|size| routines.take(&mut scratch, size));
         let bench = Bench { gathered, inputs, sums, pixels, biases };
         let weights = Matrix::rows(start, routines.dtype, self.pitch());
-        let (bands, chunks) = (self.bands(), outputs.div_ceil(ROW_CHUNK));
+        let (bands, chunks) = (self.bands(), self.chunks());
         for part in parts.clone() {
             let (band, chunk) = (part / chunks, part % chunks);
             let (image, place) =
@@ -288,7 +297,7 @@ impl Kernel for Winograd {
             if chunk == 0 || part == parts.start {
                 self.transform_inputs(&bench, image, first..first + columns);
             }
-            let filters = chunk * ROW_CHUNK..outputs.min((chunk + 1) * ROW_CHUNK);
+            let filters = chunk * outputs / chunks..(chunk + 1) * outputs / chunks;
             for point in 0..POINTS {
                 multiplier.multiply(&Product {
                     rows: filters.len(),
