@@ -8,7 +8,7 @@ use ndkeel_core::Result;
 use super::conv::Images;
 use super::filters::Filters;
 use super::matrix::Matrix;
-use super::micro::{Plane, Source};
+use super::micro::{Convolve, Plane};
 use super::windows::Windows;
 use crate::kernel::{Kernel, Needs, Phase};
 use crate::scratch::Scratch;
@@ -21,7 +21,7 @@ pub(super) struct Depthwise {
     images: Images,
     weights: Matrix,
     bias: Option<Matrix>,
-    convolve: unsafe fn(&Plane<'_>, Source),
+    convolve: Convolve,
 }
 
 impl Depthwise {

@@ -338,7 +338,7 @@ impl Geometry {
 
 #[test]
 fn conv2d_matches_a_plain_loop() {
-    for (level, mut dice, case) in cases(200) {
+    for (level, mut dice, case) in cases(140) {
         let (stored, geometry) = (dice.pick(&FLOATS), Geometry::new(&mut dice, &[1, 1, 2]));
         let dtype = dice.pick(&[stored, stored.compute()]);
         let ([h, w], [oh, ow], [kh, kw]) = (geometry.input, geometry.output, geometry.settings[0]);

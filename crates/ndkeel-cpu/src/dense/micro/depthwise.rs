@@ -20,6 +20,8 @@ pub(in crate::dense) struct Plane<'a> {
     pub to: Matrix,
 }
 
+pub(in crate::dense) type Convolve = unsafe fn(&Plane<'_>, Source);
+
 /// Walks down a vector of columns at a time. Its sums take their terms in a stencil's order.
 pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, source: Source) {
     let Plane { windows, input, weights, bias, ref lines, to } = *plane;

@@ -16,7 +16,7 @@ use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use ndkeel_core::{DType, Element};
 
-pub(super) use self::depthwise::Plane;
+pub(super) use self::depthwise::{Convolve, Plane};
 use self::gather::LoadAny;
 pub(super) use self::gather::{Fold, Patches, STENCIL_CHANNELS, Source, Stencil};
 pub(super) use self::tile::{Ahead, Block, TILE_ROWS};
@@ -42,7 +42,7 @@ pub(super) struct Routines {
     pub patches: unsafe fn(&Patches<'_>, Source),
     pub stencil: unsafe fn(&Stencil<'_>, Source),
     /// For strides of one and of two.
-    pub depthwise: Option<[unsafe fn(&Plane<'_>, Source); 2]>,
+    pub depthwise: Option<[Convolve; 2]>,
     pub winograd: Transforms,
 }
 
