@@ -8,14 +8,13 @@ use crate::{assert_agree, cost, numbers, open};
 
 /// Ten thousand jobs of 16 to 1,024 elements, four deep, of three dtypes and over twenty ops. A
 /// fifth are strided, and every result is kept.
-fn small_ops(rt: &Runtime) -> Result<Vec<Tensor>> {
+fn small_ops(rt: &Runtime, sources: &[Tensor]) -> Result<Vec<Tensor>> {
     const ANY: [&str; 8] =
         ["add", "subtract", "multiply", "maximum", "minimum", "abs", "negative", "relu"];
     const FLOAT: [&str; 10] =
         ["sigmoid", "tanh", "softsign", "floor", "ceil", "sign", "silu", "gelu", "atan", "erf"];
     const INTEGER: [&str; 3] = ["bitwise_and", "bitwise_xor", "bitwise_invert"];
-    let sources = [F32, F16, I32].map(|dtype| numbers(rt, &[2048], dtype));
-    let sources = sources.into_iter().collect::<Result<Vec<_>>>()?;
+    const REDUCE: [&str; 6] = ["sum", "mean", "max", "min", "argmax", "std"];
     let mut results = Vec::new();
     for strand in 0..2500 {
         let (len, step) = (16 << (strand % 7), if strand % 5 == 0 { 2 } else { 1 });
@@ -23,6 +22,15 @@ fn small_ops(rt: &Runtime) -> Result<Vec<Tensor>> {
         let names = [&ANY[..], if strand % 3 == 2 { &INTEGER } else { &FLOAT }].concat();
         let mut x = start.clone();
         for depth in 0..4 {
+            // Every wave has reductions and matmuls, and the strands without one are four deep.
+            if strand / 21 % 6 == depth {
+                let rows = x.reshape([-1, 8])?;
+                results.push(match REDUCE.get(strand / 3 % 9) {
+                    Some(name) => rt.call(name, &[rows.into()], &[("axis", 1.into())])?,
+                    None => rows.matmul(&rows.narrow(0, 0, 2)?.t()?)?,
+                });
+                continue;
+            }
             let name = names[(strand / 3 + depth * (1 + strand / 97)) % names.len()];
             let binary = ndkeel::Op::named(name)?.params().len() == 2;
             x = rt.call(name, &[x.into(), (&start).into()][..1 + usize::from(binary)], &[])?;
@@ -32,10 +40,15 @@ fn small_ops(rt: &Runtime) -> Result<Vec<Tensor>> {
     Ok(results)
 }
 
+fn sources(rt: &Runtime) -> Result<Vec<Tensor>> {
+    [F32, F16, I32].into_iter().map(|dtype| numbers(rt, &[2048], dtype)).collect()
+}
+
 #[test]
 fn ten_thousand_mixed_jobs_take_one_submission_and_few_dispatches() -> Result<()> {
     let Some(rt) = open(Options::new().default_limits()) else { return Ok(()) };
-    let (plan, results) = rt.record(|| small_ops(&rt))?;
+    let inputs = sources(&rt)?;
+    let (plan, results) = rt.record(|| small_ops(&rt, &inputs))?;
     plan.launch()?;
     let replay = cost(&rt, || plan.launch())?;
     assert_eq!(replay.submissions, 1);
@@ -44,7 +57,8 @@ fn ten_thousand_mixed_jobs_take_one_submission_and_few_dispatches() -> Result<()
         (replay.buffers, replay.bind_groups, replay.pipelines, replay.table_bytes),
         (0, 0, 0, 0)
     );
-    let expected = small_ops(&Runtime::cpu()?)?;
+    let cpu = Runtime::cpu()?;
+    let expected = small_ops(&cpu, &sources(&cpu)?)?;
     results
         .iter()
         .zip(&expected)
