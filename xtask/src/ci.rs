@@ -9,7 +9,7 @@ use crate::{features, lint, msrv, shaders, test, tidy};
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// What must be present: a test that needs one of these fails without it
-    #[arg(long, value_name = "LIST", default_value = "gpu,blas,onednn")]
+    #[arg(long, value_name = "LIST", default_value = "gpu,blas,onednn,cc,valgrind,numpy")]
     require: String,
 }
 

@@ -9,7 +9,9 @@ use crate::workspace;
 pub(crate) fn run() -> Result<()> {
     for member in workspace::crates()?.iter().filter(|member| !member.features.is_empty()) {
         // A crate's only feature is all its features, which `lint` has covered.
-        let alone = member.features.iter().filter(|_| member.features.len() > 1);
+        // Nor does a leaf's `wgpu` do more than pass on the facade's, which takes minutes to check.
+        let passed_on = |feature: &str| feature == "wgpu" && member.name != "ndkeel";
+        let alone = member.features.iter().filter(|it| member.features.len() > 1 && !passed_on(it));
         for feature in std::iter::once("").chain(alone.map(String::as_str)) {
             shell::run(&mut command(&format!(
                 "cargo clippy --locked -p {} --no-default-features --features={feature} -- -D warnings",

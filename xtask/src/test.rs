@@ -13,10 +13,11 @@ use crate::shell::{self, command};
 const SOFTWARE_GPU: &str = "mesa-vulkan-drivers libvulkan1";
 
 /// Each thing that a test may need, in words and as Debian packages.
-const NEEDS: [(&str, &str, &str); 3] = [
+const NEEDS: [(&str, &str, &str); 4] = [
     ("gpu", "a GPU adapter; Mesa's software driver will do", SOFTWARE_GPU),
     ("blas", "a BLAS library", "libopenblas0-pthread"),
     ("onednn", "the oneDNN library", "libdnnl2"),
+    ("valgrind", "Valgrind", "valgrind"),
 ];
 
 #[derive(clap::Args)]

@@ -151,7 +151,8 @@ impl Timetable {
         memory: &mut Memory,
     ) -> Result<(), (usize, Error)> {
         let shared = memory.shared.ptr();
-        if !self.is_shareable() || crew.threads() == 1 || !crew.summon(self.shareable) {
+        let alone = !self.is_shareable() || crew.threads() == 1 || !crew.summon(self.shareable);
+        if alone && !tracing::span_enabled!(tracing::Level::DEBUG) {
             // SAFETY: the caller's promise, and the entries are in an order in which they can run.
             return unsafe {
                 run_stretch(&self.entries, None, memory.threads[0].get_mut(), shared)
@@ -160,8 +161,14 @@ impl Timetable {
         let mut start = 0;
         for &end in &self.steps {
             let step = &self.entries[std::mem::replace(&mut start, end)..end];
+            let _span = tracing::debug_span!("wave", kernels = step.len()).entered();
             // SAFETY: the caller's promise, and earlier steps are complete.
-            unsafe { run_step(step, crew, memory, shared) }?;
+            unsafe {
+                match alone {
+                    true => run_stretch(step, None, memory.threads[0].get_mut(), shared),
+                    false => run_step(step, crew, memory, shared),
+                }
+            }?;
         }
         Ok(())
     }

@@ -23,7 +23,7 @@
 //!
 //! # Features
 //! `cpu` is the SIMD backend. `wgpu`, the default, adds GPUs and implies `cpu`. With neither, a
-//! runtime comes from [`Builder::backend`].
+//! runtime comes from [`Builder::backend`]. `ndarray` adds conversions to and from its arrays.
 #![forbid(unsafe_code)]
 
 mod builder;
@@ -31,6 +31,8 @@ mod by_name;
 mod creation;
 mod dispatch;
 mod moving;
+#[cfg(feature = "ndarray")]
+mod ndarrays;
 mod operand;
 mod parameter;
 mod plan;

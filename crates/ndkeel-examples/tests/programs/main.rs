@@ -23,8 +23,13 @@ impl Model {
     fn new(shapes: &[(String, Vec<usize>)], config: &Value) -> Self {
         let (rt, folder) = (Runtime::cpu().unwrap(), tempfile::tempdir().unwrap());
         let draw = |(name, shape): &(String, Vec<usize>)| {
-            let low = if name.ends_with("var") { 0.3 } else { -0.7 };
-            rt.random_uniform(&shape[..], low, 0.9, DType::F32).unwrap()
+            // Strong positions keep a language model from repeating one token.
+            let (low, high) = match &name[..] {
+                "wpe.weight" => (-9.0, 9.0),
+                _ if name.ends_with("var") => (0.3, 0.9),
+                _ => (-0.8, 0.8),
+            };
+            rt.random_uniform(&shape[..], low, high, DType::F32).unwrap()
         };
         let tensors: Vec<_> = shapes.iter().map(draw).collect();
         let named: Vec<_> = shapes.iter().map(|it| &it.0[..]).zip(&tensors).collect();

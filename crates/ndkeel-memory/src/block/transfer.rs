@@ -83,6 +83,7 @@ impl Block {
             return Ok(());
         }
         let pool = self.context().pool();
+        let _span = tracing::debug_span!("download", bytes = into.len()).entered();
         let mut rest = into;
         for segment in self.storage().clip(self.offset() + offset, rest.len()) {
             let into = rest.split_off_mut(..segment.len).expect("the segments cover the range");
@@ -116,6 +117,7 @@ impl Block {
         }
         let pool = self.context().pool();
         let ends_root = self.offset() + offset + from.len() == self.root_block().len();
+        let _span = tracing::debug_span!("upload", bytes = from.len()).entered();
         let mut rest = from;
         for segment in self.storage().clip(self.offset() + offset, from.len()) {
             let from = rest.split_off(..segment.len).expect("the segments cover the range");
