@@ -75,6 +75,7 @@ fn types<'a>(arrays: &[Array<'a>]) -> SmallVec<[Type<'a>; 6]> {
 
 /// Outputs and inputs. The owned forms hold the outputs first, and then how many those are.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "decoding a job must not allocate")]
 pub(crate) enum Arrays<'a> {
     Borrowed(&'a [Array<'a>], &'a [Array<'a>]),
     /// The last field is the number in use.

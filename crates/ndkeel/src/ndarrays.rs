@@ -52,14 +52,15 @@ fn refused(error: ShapeError) -> Error {
 
 #[cfg(all(test, feature = "cpu"))]
 mod tests {
-    use ndarray::{arr2, s};
+    use ndarray::{Axis, arr2};
 
     use super::*;
 
     #[test]
     fn reversed_and_transposed_arrays_cross_both_ways_in_place() -> Result<()> {
-        let array =
-            arr2(&[[1f32, 2.0, 3.0], [4.0, 5.0, 6.0]]).slice_move(s![..;-1, 1..]).reversed_axes();
+        let mut array = arr2(&[[1f32, 2.0, 3.0], [4.0, 5.0, 6.0]]).reversed_axes();
+        array.slice_axis_inplace(Axis(0), (1..).into());
+        array.invert_axis(Axis(1));
         let (want, address) = (array.clone().into_dyn(), array.as_ptr());
         let tensor = Runtime::cpu()?.from_ndarray(array)?;
         assert_eq!(tensor.to_ndarray::<f32>()?, want);

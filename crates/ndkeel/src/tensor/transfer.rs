@@ -1,6 +1,6 @@
 //! Values into and out of a tensor, and between devices.
 
-use ndkeel_core::{DType, Element, Layout, Result, Scalar, ensure, error};
+use ndkeel_core::{DType, Element, Error, ErrorKind, Result, Scalar, ensure};
 use ndkeel_ops::{Args, Op};
 
 use super::Tensor;
@@ -93,8 +93,7 @@ impl Tensor {
         if self.runtime == *runtime {
             return self.copy();
         }
-        let (bytes, layout): (_, Layout) = (self.to_bytes()?, self.layout());
-        runtime.from_bytes(self.dtype, layout.shape(), &bytes)
+        runtime.from_bytes(self.dtype, self.shape(), &self.to_bytes()?)
     }
 }
 
@@ -112,7 +111,9 @@ fn elements<T: Element>(bytes: &[u8]) -> Result<Vec<T>> {
 /// An empty vector with room for `len`, or an error where `Vec` would abort.
 fn reserved<T>(len: usize) -> Result<Vec<T>> {
     let mut values = Vec::new();
-    let refused = |_| error!(Io, "the host has no room for {} bytes", len * size_of::<T>());
+    let requested = len * size_of::<T>();
+    let kind = ErrorKind::OutOfMemory { requested, in_use: 0, limit: usize::MAX };
+    let refused = |_| Error::new(kind, format!("the host has no room for {requested} bytes"));
     values.try_reserve_exact(len).map_err(refused)?;
     Ok(values)
 }
