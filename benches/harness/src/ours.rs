@@ -60,7 +60,9 @@ impl Ours {
             node.dtype = value.dtype().name().into();
             node.shape = value.shape().to_vec();
             node.strides = value.layout().view().strides().to_vec();
-            if !work.random && Op::named(&node.op).is_ok_and(|op| op.family() == Family::Random) {
+            if work.slack.is_finite()
+                && Op::named(&node.op).is_ok_and(|op| op.family() == Family::Random)
+            {
                 let start = work.payload.len();
                 work.payload.extend(value.to_bytes()?);
                 node.data = Some((start, work.payload.len()));

@@ -24,7 +24,7 @@ pub(crate) const COPY: &str = "copy";
 
 /// How far two results may differ, as a share of an element's size plus the mean size. It allows
 /// for float32 sums of millions of terms in any order.
-pub(crate) const TOLERANCE: f64 = 1e-3;
+const TOLERANCE: f64 = 1e-3;
 
 /// Which worker runs a peer. OpenBLAS has its own, so that the Rust peers need no Python.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -76,7 +76,7 @@ impl Session {
         if work.mode != Mode::Eager {
             ours = Ours::new(&self.rt, &work, work.mode)?;
             ours.call()?;
-            agree(&expected, &ours.samples()?.concat(), TOLERANCE).context("the plan")?;
+            agree(&expected, &ours.samples()?.concat(), work.slack).context("the plan")?;
         }
         let mut sides = vec![ours.side(OURS)];
         let mut loaded = Vec::new();
@@ -90,9 +90,8 @@ impl Session {
             }
             let (reply, found) = ask(Request::Prepare(name.clone()), &[]).context(name.clone())?;
             if peer != COPY {
-                let tolerance = if work.random { f64::MAX } else { TOLERANCE };
                 let found = bytemuck::pod_collect_to_vec(&found);
-                agree(&expected, &found, tolerance).context(name.clone())?;
+                agree(&expected, &found, work.slack).context(name.clone())?;
             }
             let turn = move |calls| {
                 let seconds = ask(Request::Time(name.clone(), calls), &[])?.0.seconds;
@@ -118,7 +117,7 @@ impl Session {
 }
 
 /// Fails unless `found` is the results of `expected`, one after another.
-pub(crate) fn agree(expected: &[Vec<f64>], mut found: &[f64], tolerance: f64) -> Result<()> {
+pub(crate) fn agree(expected: &[Vec<f64>], mut found: &[f64], slack: f64) -> Result<()> {
     let len: usize = expected.iter().map(Vec::len).sum();
     ensure!(len > 0, "the row compares nothing");
     ensure!(found.len() == len, "it gives {} elements, not {len}", found.len());
@@ -126,8 +125,8 @@ pub(crate) fn agree(expected: &[Vec<f64>], mut found: &[f64], tolerance: f64) ->
         let finite = result.iter().filter(|x| x.is_finite());
         let mean = finite.map(|x| x.abs()).sum::<f64>() / result.len() as f64;
         for (&ours, &theirs) in result.iter().zip(found) {
-            let near = ours.is_finite() && (ours - theirs).abs() <= tolerance * (ours.abs() + mean);
-            let fine = near || ours == theirs || tolerance == f64::MAX;
+            let near = (ours - theirs).abs() <= TOLERANCE * (ours.abs() + mean) + slack;
+            let fine = near && ours.is_finite() || ours == theirs;
             ensure!(fine, "result {n} has {theirs} where ndkeel has {ours}");
         }
         found = &found[result.len()..];
@@ -142,15 +141,15 @@ mod tests {
     #[test]
     fn only_near_results_of_equal_length_agree() {
         let expected = [vec![1.0, 0.0], vec![f64::INFINITY]];
-        assert!(agree(&expected, &[1.0001, 1e-5, f64::INFINITY], TOLERANCE).is_ok());
+        assert!(agree(&expected, &[1.0001, 1e-5, f64::INFINITY], 0.0).is_ok());
         for wrong in [
             &[1.01, 0.0, f64::INFINITY][..],
             &[f64::NAN, 0.0, f64::INFINITY],
             &[1.0, 0.0, 1e30],
             &[1.0, 0.0],
         ] {
-            assert!(agree(&expected, wrong, TOLERANCE).is_err(), "{wrong:?}");
+            assert!(agree(&expected, wrong, 0.0).is_err(), "{wrong:?}");
         }
-        assert!(agree(&[], &[], TOLERANCE).is_err());
+        assert!(agree(&[], &[], 0.0).is_err());
     }
 }

@@ -29,8 +29,8 @@ pub(crate) struct Work {
     pub(crate) mode: Mode,
     /// The inputs that ndkeel takes as constants.
     pub(crate) frozen: Vec<usize>,
-    /// Whether the results are random numbers, so that only their count is compared.
-    pub(crate) random: bool,
+    /// An absolute difference that results may have, beyond the usual relative one.
+    pub(crate) slack: f64,
     draws: u64,
 }
 

@@ -178,8 +178,8 @@ fn linears(rows: &mut Rows) {
                 )
             });
             let (half, full) = (half?, full?);
-            // bfloat16 keeps eight bits of a weight.
-            agree(&half.samples()?, &full.samples()?.concat(), 0.02)?;
+            // bfloat16 keeps eight bits of each weight, and the sums are about ten.
+            agree(&half.samples()?, &full.samples()?.concat(), 0.2)?;
             Ok(vec![half.side(OURS), full.side("float32")])
         });
     }

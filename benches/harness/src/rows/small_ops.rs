@@ -34,6 +34,8 @@ pub(super) fn add(rows: &mut Rows) {
 
 /// 21 kinds of op over three dtypes, on matrices of 16 to 1,024 elements. Every result is kept.
 pub(super) fn write(w: &mut Work) {
+    // A reduction's one element may be what is left after nearly equal terms cancel.
+    w.slack = 1e-4;
     for _ in 0..JOBS / DEPTH {
         let dtype = [F32, F32, F64, I32][w.draw(4)];
         let len = w.draw_size(16, 1024);

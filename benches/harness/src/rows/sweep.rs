@@ -33,7 +33,8 @@ pub(super) fn add(rows: &mut Rows, quick: bool) {
                     let along = if along { format!("/axis{axis}") } else { String::new() };
                     let name = format!("{SWEEP}/{}/{height}x{width}{along}", op.name());
                     rows.add(name, Mode::Eager, &[("pytorch", 0.7)], move |w| {
-                        w.random = op.family() == Random;
+                        // The sides draw different numbers, so only their count is compared.
+                        w.slack = if op.family() == Random { f64::INFINITY } else { 0.0 };
                         let args = arguments(w, op, shape, axis);
                         w.keep(op.name(), args);
                     });

@@ -1,6 +1,6 @@
 //! Training steps: the quickstart's, and Adam over many tensors.
 
-use ndkeel::DType::{F32, I32};
+use ndkeel::DType::{F32, I64};
 
 use super::Rows;
 use crate::work::{Mode, Value, Work, args};
@@ -34,7 +34,8 @@ fn quickstart(w: &mut Work) {
     let shapes: [&[usize]; 4] = [&[HIDDEN, 64], &[HIDDEN], &[10, HIDDEN], &[10]];
     let params @ [w1, b1, w2, b2] = shapes.map(|shape| w.input(F32, shape, -0.25..0.25));
 
-    let rows = w.op("random_integers", args![[BATCH], 0, IMAGES, I32]);
+    // The quickstart draws int32, by which candle cannot index.
+    let rows = w.op("random_integers", args![[BATCH], 0, IMAGES, I64]);
     let [x, labels] = [images, labels].map(|all| w.op("take", args![all, rows, 0]));
     let kept = w.op("random_bernoulli", args![[BATCH, HIDDEN], KEEP, F32]);
     let dropout = w.op("divide", args![kept, KEEP]);
