@@ -77,8 +77,11 @@ impl<'a> Fuser<'a> {
         let (program, job) = (self.program, self.program.surface.packed(n));
         let Note { apart, resizable, .. } = program.notes[n];
         let mut conflicts: SmallVec<[usize; 8]> = SmallVec::new();
+        let mut spares_memory = false;
         for (array, written) in job.uses() {
             let users = &mut self.users[program.slot(array).root];
+            let pending = users.writer.is_some_and(|writer| self.groups[writer].is_some());
+            spares_memory |= program.slot(array).intermediate && (written || pending);
             conflicts.extend(users.writer.take());
             if written {
                 conflicts.extend(users.readers.drain(..));
@@ -91,7 +94,7 @@ impl<'a> Fuser<'a> {
 
         let (mut group, output) = (Group { jobs: smallvec![n], places: Vec::new() }, job.output());
         let pays = output.shape().iter().product::<usize>() >= LARGE
-            || job.uses().any(|(array, _)| program.slot(array).intermediate)
+            || spares_memory
             || job.inputs().any(|input| input == output);
         for other in conflicts {
             if !(pays && self.absorb(&mut group, other, n)) {

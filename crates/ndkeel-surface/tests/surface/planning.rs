@@ -39,6 +39,18 @@ fn branches_fuse_and_unused_results_go() -> Result<()> {
 }
 
 #[test]
+fn small_jobs_that_would_spare_no_memory_stay_as_they_are() -> Result<()> {
+    let context = Context::host();
+    let (mut surface, x) = (Surface::new(&context), fresh(&context, &[2, 2]));
+    let shared = call(&mut surface, Op::MATMUL, &[&x, &x]);
+    let first = call(&mut surface, Op::ADD, &[&x, &shared]);
+    let _second = call(&mut surface, Op::MULTIPLY, &[&first, &shared]);
+    drop(shared);
+    assert_eq!(Planner::new().fuse(8).plan(surface)?.len(), 3);
+    Ok(())
+}
+
+#[test]
 fn a_job_kept_apart_is_not_fused() -> Result<()> {
     let context = Context::host();
     let (mut surface, x) = (Surface::new(&context), fresh(&context, &[8]));
