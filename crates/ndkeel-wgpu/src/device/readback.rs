@@ -48,10 +48,12 @@ impl Readbacks {
     }
 }
 
+type Mapped = Result<(), wgpu::BufferAsyncError>;
+
 /// What wgpu's callback leaves for the reader. Any thread that polls the device may run it.
 #[derive(Default)]
 struct Signal {
-    state: Mutex<(Option<Result<(), wgpu::BufferAsyncError>>, Option<Waker>)>,
+    state: Mutex<(Option<Mapped>, Option<Waker>)>,
     changed: Condvar,
 }
 
@@ -211,7 +213,7 @@ impl Transfer {
 }
 
 impl Signal {
-    fn set(&self, mapped: Result<(), wgpu::BufferAsyncError>) {
+    fn set(&self, mapped: Mapped) {
         let mut state = self.state.lock();
         state.0 = Some(mapped);
         let waker = state.1.take();
