@@ -14,6 +14,9 @@ const PAST_FLOAT32: usize = (1 << 24) + (1 << 19);
 /// More elements than 65,535 workgroups of 256 hold.
 const PAST_ONE_DISPATCH: usize = 65_535 * 256 + 3;
 
+/// The steps of error that an answer may have: what the table allows a sum of millions of terms.
+const STEPS: f64 = 12.0;
+
 /// Makes tensors of a case's dtype.
 #[derive(Clone, Copy)]
 pub(crate) struct Make<'a> {
@@ -128,7 +131,8 @@ pub(crate) fn run(suite: &mut Suite<'_>) {
     for &(op, dtype, point, call, want) in EDGES.iter().filter(|it| options.covers(it.0, it.1)) {
         suite.case((Some(op), dtype), point, |_| {
             let got = download(&call(Make { rt, dtype })?)?;
-            let near = |&x: &f64| Num::Real(Real::exact(x, 4.0 * precision.unit(dtype)).rounded());
+            let near =
+                |&x: &f64| Num::Real(Real::exact(x, STEPS * precision.unit(dtype)).rounded());
             let want = Array::list(got.dtype, &want.iter().map(near).collect::<Vec<_>>());
             let flat = [got.data.len()];
             Ok(precision.compare(&got.reshape(&flat), &want)?)
