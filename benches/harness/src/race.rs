@@ -1,6 +1,6 @@
 //! Timing the sides of a row in turns, so that a machine whose speed drifts treats all alike.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
@@ -35,7 +35,7 @@ pub(crate) struct Pace {
 impl Pace {
     pub(crate) fn new(quick: bool, sweep: bool) -> Self {
         let (rounds, turn_seconds, row_seconds) = match (quick, sweep) {
-            (false, false) => ([2, 7], 0.02, 4.0),
+            (false, false) => ([2, 7], 0.02, 2.5),
             (true, false) => ([1, 3], 0.01, 1.0),
             (_, true) => ([1, 3], 0.001, 0.5),
         };
@@ -79,6 +79,17 @@ impl<'a> Side<'a> {
 pub(crate) fn timed(work: impl FnOnce() -> Result<()>) -> Result<f64> {
     let start = Instant::now();
     work().map(|()| start.elapsed().as_secs_f64())
+}
+
+/// Whether other programs want a core just now. Only Linux tells.
+pub(crate) fn machine_is_busy() -> bool {
+    let others_run = |_| {
+        // Long enough for our own idle threads to stop spinning.
+        std::thread::sleep(Duration::from_millis(1));
+        let load = std::fs::read_to_string("/proc/loadavg").unwrap_or_default();
+        load.split([' ', '/']).nth(3).is_some_and(|running| running != "1")
+    };
+    (0..5).all(others_run)
 }
 
 /// Each side's median turn.

@@ -46,7 +46,8 @@ pub(crate) fn rewrite(files: &[PathBuf]) -> Result<()> {
     let page = fs::read_to_string(&path)?;
     let parts = page.split_once(MARKS[0]).zip(page.split_once(MARKS[1]));
     let ((before, _), (_, after)) = parts.context("the page has lost its marks")?;
-    let parts = [table(&rows), sweep_summary(&records), setting(&records)].concat();
+    let parts =
+        [table(&rows), absent(&records), sweep_summary(&records), setting(&records)].concat();
     fs::write(&path, [before, MARKS[0], &parts, MARKS[1], after].concat())?;
     Ok(fs::write(path.with_extension("svg"), chart::draw(&rows))?)
 }
@@ -124,7 +125,18 @@ fn ratios(record: &Record) -> String {
     };
     let times = record.ratios().chain(record.copy_ratio()).map(|ratio| cell(ratio, ""));
     let memory = record.memory_ratios().map(|ratio| cell(ratio, ", memory"));
-    times.chain(memory).collect::<Vec<_>>().join("; ")
+    let busy = record.disturbed.then(|| "machine busy".into());
+    times.chain(memory).chain(busy).collect::<Vec<_>>().join("; ")
+}
+
+/// Names what the files lack, so that a partial run cannot pass for a whole one.
+fn absent(records: &[Record]) -> String {
+    let ran = |name: &str| records.iter().any(|it| it.name == name && it.device == "cpu");
+    let swept = records.iter().any(|record| record.name.starts_with(SWEEP));
+    let rows = crate::rows::all("cpu", true);
+    let names = rows.iter().map(|row| &*row.name).filter(|it| !it.starts_with(SWEEP) && !ran(it));
+    let names: Vec<_> = names.chain((!swept).then_some("the sweep")).collect();
+    if names.is_empty() { String::new() } else { format!("\nNot run: {}.\n", names.join(", ")) }
 }
 
 fn setting(records: &[Record]) -> String {

@@ -5,7 +5,7 @@ use std::{env, fmt, fs};
 
 use serde::{Deserialize, Serialize};
 
-use crate::race::Sample;
+use crate::race::{self, Sample};
 use crate::rows::{Row, Targets};
 use crate::session::{COPY, OURS, Session};
 
@@ -31,6 +31,8 @@ pub(crate) struct Record {
     pub(super) memory_targets: ByPeer<f64>,
     pub(super) versions: ByPeer<String>,
     pub(super) hardware: String,
+    /// Whether other programs were running as the row ended, which makes its times worthless.
+    pub(super) disturbed: bool,
 }
 
 /// A peer's time or memory over ours, and the least that it should be.
@@ -55,6 +57,7 @@ impl Record {
             targets: by_peer(row.targets),
             memory_targets: by_peer(row.memory_targets),
             hardware: hardware(session),
+            disturbed: race::machine_is_busy(),
             ..Self::default()
         };
         for (side, Sample { seconds, bytes, version }) in samples {
@@ -112,7 +115,11 @@ fn hardware(session: &Session) -> String {
     let info = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
     let model = info.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
     let model = model.map_or(env::consts::ARCH, |it| it.1);
-    format!("{model}, {}, {}", env::consts::OS, session.rt.description())
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    // The record has the thread count already.
+    let description = session.rt.description();
+    let device = description.split(&format!(", {} thread", session.threads)).next();
+    format!("{model}, {cores} cores, {}, {}", env::consts::OS, device.unwrap_or_default())
 }
 
 /// Three significant digits.
@@ -138,6 +145,9 @@ impl fmt::Display for Record {
             if !ratio.holds() {
                 write!(f, " (<{:.2})", ratio.target)?;
             }
+        }
+        if self.disturbed {
+            write!(f, "  (machine busy)")?;
         }
         self.bytes.get(OURS).map_or(Ok(()), |bytes| write!(f, "  peak {} MiB", bytes >> 20))
     }
