@@ -1,7 +1,8 @@
 """How PyTorch and NumPy spell ndkeel's ops, where it is not `xp.NAME(ARGS, out=...)`.
 
-`{0}`, `{1}` and so on are the arguments and `{args}` is all of them. `{axis}` is the second, or None.
-`{out}` marks where `out=` goes, in an op that takes it. `F` is `torch.nn.functional`.
+`{0}`, `{1}` and so on are the arguments and `{args}` is all of them. The second is also `{axis}`,
+which is None if absent, and `{last}`, which is then -1. `{out}` marks where `out=` goes, in an op that
+takes it. `F` is `torch.nn.functional`.
 """
 
 
@@ -85,7 +86,7 @@ PYTORCH = {
     "rms_norm": "F.rms_norm({0}, {1}.shape, {1}, 1e-5)",
     "rope": "xp.cat([(h := {0}.chunk(2, -1))[0] * {1} - h[1] * {2}, h[1] * {1} + h[0] * {2}], -1)",
     "slice": "{0}[{2}:{3}]",
-    "softmax": "xp.softmax({0}, -1 if {axis} is None else {axis})",
+    "softmax": "xp.softmax({0}, {last})",
     "sort": "xp.sort({args})[0]",
     "squared_difference": "xp.sub({0}, {1}).square_()",
     "std": "xp.std({0}, {axis}, correction=0)",

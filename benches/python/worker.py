@@ -61,9 +61,9 @@ def expression(node: Node, spellings: dict[str, str], out: str | None) -> str:
     if out and "{out}" not in spelling:
         raise ValueError(f"{node['op']} cannot write into a given array")
     args = [source(arg) for arg in node["args"]]
-    axis = args[1] if len(args) > 1 else "None"
+    axis, last = (args[1], args[1]) if len(args) > 1 else ("None", "-1")
     into = f", out={out}" if out else ""
-    return spelling.format(*args, args=", ".join(args), axis=axis, out=into)
+    return spelling.format(*args, args=", ".join(args), axis=axis, last=last, out=into)
 
 
 def generic(row: Row, xp: Any, spellings: dict[str, str], in_place: bool = False) -> Call:
