@@ -72,30 +72,22 @@ pub(crate) fn sum<S: Simd, T: Real>(len: usize, term: impl Fn(usize) -> T) -> f6
     total
 }
 
-/// Writes `value(0..len)` to `out`. It may read the element that it is about to replace.
+/// Writes `value(0..len)` to `out`. Some values are computed twice, so they may not depend on it.
 ///
 /// # Safety
 ///
 /// `out` is valid for `len` elements, and `len` is at least [`LANES`].
 #[inline(always)]
 pub(crate) unsafe fn fill<T: Real>(out: *mut T, len: usize, value: impl Fn(usize) -> T) {
-    // The last turn may overlap the one before it, so it comes first and waits in `last`.
-    let mut last = [T::ZERO; LANES];
-    let end = len - LANES;
-    let (mut at, mut to, mut next) = (end, &raw mut last, 0);
-    // SAFETY: no turn reaches past `len`.
-    unsafe {
-        loop {
-            let mut turn = [T::ZERO; LANES];
-            for (lane, slot) in turn.iter_mut().enumerate() {
-                *slot = value(at + lane);
-            }
-            *to = turn;
-            if next >= end {
-                break;
-            }
-            (at, to, next) = (next, out.add(next).cast(), next + LANES);
+    let mut next = 0;
+    while next < len {
+        // The last turn may overlap the one before it.
+        let (at, mut turn) = (next.min(len - LANES), [T::ZERO; LANES]);
+        for (lane, slot) in turn.iter_mut().enumerate() {
+            *slot = value(at + lane);
         }
-        *out.add(end).cast() = last;
+        // SAFETY: no turn reaches past `len`.
+        unsafe { *out.add(at).cast() = turn };
+        next += LANES;
     }
 }

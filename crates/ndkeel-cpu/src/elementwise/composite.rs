@@ -38,17 +38,18 @@ pub(crate) fn lower_batch_norm(
         operand.view = View::new(&shape, strides, operand.view.offset())?;
     }
 
-    let assembler = &mut Assembler::new(level, &operands, 6);
-    let [x, weight, bias, mean, variance, eps] =
-        [0, 1, 2, 3, 4, 5].map(|input| assembler.widen(input));
-    let spread = apply(assembler, Op::ADD, &[variance, eps])?;
-    let deviation = apply(assembler, Op::SQRT, &[spread])?;
-    let scale = apply(assembler, Op::DIVIDE, &[weight, deviation])?;
-    let centred = apply(assembler, Op::SUBTRACT, &[x, mean])?;
-    let result = apply(assembler, Op::AXPY, &[scale, centred, bias])?;
-    let result = assembler.narrow(result, out.dtype);
-    assembler.finish([result].into_iter(), false, kernel);
-    Ok(())
+    Assembler::with(level, &operands, 6, &mut |assembler| {
+        let [x, weight, bias, mean, variance, eps] =
+            [0, 1, 2, 3, 4, 5].map(|input| assembler.widen(input));
+        let spread = apply(assembler, Op::ADD, &[variance, eps])?;
+        let deviation = apply(assembler, Op::SQRT, &[spread])?;
+        let scale = apply(assembler, Op::DIVIDE, &[weight, deviation])?;
+        let centred = apply(assembler, Op::SUBTRACT, &[x, mean])?;
+        let result = apply(assembler, Op::AXPY, &[scale, centred, bias])?;
+        let result = assembler.narrow(result, out.dtype);
+        assembler.finish([result].into_iter(), false, kernel);
+        Ok(())
+    })
 }
 
 /// The inputs are `x`, cosines and sines. Each half of the pairs is an operand of its own.
@@ -75,15 +76,16 @@ pub(crate) fn lower_rope(
     let ([a, b], [first, second]) = (halves(&inputs[0], 0)?, halves(out, 1)?);
     let operands = [a, b, inputs[1], inputs[2], first, second];
 
-    let assembler = &mut Assembler::new(level, &operands, 4);
-    let [a, b, cos, sin] = [0, 1, 2, 3].map(|input| assembler.widen(input));
-    let mut turn = |op, own, other| -> Result<u8> {
-        let straight = apply(assembler, Op::MULTIPLY, &[own, cos])?;
-        let crossed = apply(assembler, Op::MULTIPLY, &[other, sin])?;
-        let result = apply(assembler, op, &[straight, crossed])?;
-        Ok(assembler.narrow(result, out.dtype))
-    };
-    let results = [turn(Op::SUBTRACT, a, b)?, turn(Op::ADD, b, a)?];
-    assembler.finish(results.into_iter(), false, slot.reuse());
-    Ok(())
+    Assembler::with(level, &operands, 4, &mut |assembler| {
+        let [a, b, cos, sin] = [0, 1, 2, 3].map(|input| assembler.widen(input));
+        let mut turn = |op, own, other| -> Result<u8> {
+            let straight = apply(assembler, Op::MULTIPLY, &[own, cos])?;
+            let crossed = apply(assembler, Op::MULTIPLY, &[other, sin])?;
+            let result = apply(assembler, op, &[straight, crossed])?;
+            Ok(assembler.narrow(result, out.dtype))
+        };
+        let results = [turn(Op::SUBTRACT, a, b)?, turn(Op::ADD, b, a)?];
+        assembler.finish(results.into_iter(), false, slot.reuse());
+        Ok(())
+    })
 }

@@ -17,7 +17,7 @@ pub(crate) use tiled::{Epilogue, Tiled};
 
 use ndkeel_core::{Result, error};
 use ndkeel_ops::Action;
-use ndkeel_surface::Job;
+use ndkeel_surface::{Chain, Job};
 use smallvec::SmallVec;
 
 use self::steps::Assembler;
@@ -62,17 +62,19 @@ fn tile(level: Level, job: &Job<'_>, in_order: bool, kernel: &mut Tiled) -> Resu
     for &array in job.inputs().iter().chain(job.outputs()) {
         operands.push(Operand::of(array)?);
     }
-    let mut assembler = Assembler::new(level, &operands, job.inputs().len());
-    let mut values: SmallVec<[u8; 2 * MOST_OPERANDS]> = (0..job.inputs().len() as u8).collect();
-    for step in chain.steps() {
-        let mut from = [0; 3];
-        from.iter_mut().zip(step.operands()).for_each(|(from, value)| *from = values[value]);
-        values.push(match step.action() {
-            Action::Map(formula) => assembler.map(formula, &from[..formula.arity()])?,
-            Action::Select => assembler.select(from),
-            _ => assembler.cast(from[0], step.result()),
-        });
-    }
-    assembler.finish(chain.stores().map(|value| values[value]), in_order, kernel);
-    Ok(())
+    Assembler::with(level, &operands, job.inputs().len(), &mut |assembler| {
+        // The assembler's number for each of the chain's values. Those of the inputs agree.
+        let mut values: [u8; MOST_OPERANDS + Chain::MAX_STEPS] = std::array::from_fn(|n| n as u8);
+        for (result, step) in (job.inputs().len()..).zip(chain.steps()) {
+            let mut from = [0; 3];
+            from.iter_mut().zip(step.operands()).for_each(|(from, value)| *from = values[value]);
+            values[result] = match step.action() {
+                Action::Map(formula) => assembler.map(formula, &from[..formula.arity()])?,
+                Action::Select => assembler.select(from),
+                _ => assembler.cast(from[0], step.result()),
+            };
+        }
+        assembler.finish(chain.stores().map(|value| values[value]), in_order, kernel);
+        Ok(())
+    })
 }

@@ -42,20 +42,25 @@ pub(super) struct Assembler<'a> {
     level: Level,
     operands: &'a [Operand<'a>],
     inputs: usize,
-    values: SmallVec<[Value; 256]>,
-    steps: SmallVec<[Step; 256]>,
+    values: &'a mut SmallVec<[Value; 256]>,
+    steps: &'a mut SmallVec<[Step; 256]>,
     /// The nanoseconds of arithmetic for each element.
     weight: f32,
 }
 
 impl<'a> Assembler<'a> {
-    /// The first `inputs` operands are read and the rest are written.
-    #[inline]
-    pub(super) fn new(level: Level, operands: &'a [Operand<'a>], inputs: usize) -> Self {
-        let (values, steps) = Default::default();
-        let mut assembler = Self { level, operands, inputs, values, steps, weight: 0.0 };
+    /// Runs `build` on an assembler of `operands`, of which the first `inputs` are read and the
+    /// rest are written. Its lists are several kilobytes, and stay in this frame.
+    pub(super) fn with(
+        level: Level,
+        operands: &'a [Operand<'a>],
+        inputs: usize,
+        build: &mut dyn FnMut(&mut Assembler<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let (values, steps) = (&mut SmallVec::new(), &mut SmallVec::new());
+        let mut assembler = Assembler { level, operands, inputs, values, steps, weight: 0.0 };
         operands.iter().for_each(|operand| _ = assembler.value(operand.dtype));
-        assembler
+        build(&mut assembler)
     }
 
     fn value(&mut self, dtype: DType) -> u8 {
@@ -194,7 +199,7 @@ impl<'a> Assembler<'a> {
     fn deliver(&mut self, result: u8, output: usize) {
         let own_step = usize::from(result) - self.operands.len();
         let start = self.operands[output].start.0;
-        let mut inputs = self.operands[..self.inputs].iter().zip(&self.values);
+        let mut inputs = self.operands[..self.inputs].iter().zip(self.values.iter());
         let early =
             inputs.any(|(input, value)| input.start.0 == start && value.last_use > own_step);
         let Value { dtype, home, .. } = self.values[usize::from(result)];

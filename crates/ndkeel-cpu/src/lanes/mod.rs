@@ -188,11 +188,16 @@ unsafe fn turns<M: Map, const N: usize>(
     let masks = &MASKS[usize::from(repeated & 0b111)];
     let (first, second, third) = (masks[0], masks[1], masks[2]);
     let unused = [M::Rest::default(); N];
-    // The last turn may overlap the one before it. It comes first and waits in `last`, so that in
-    // place it still sees the input, and it shares the loop so that the body is compiled once.
+    // The last turn may overlap the one before it. In place, it must still see the input, so it
+    // comes first and waits in `last`. It shares the loop, so that the body is compiled once.
     let mut last = std::mem::MaybeUninit::<[M::Out; N]>::uninit();
-    let end = len - N;
-    let (mut at, mut to, mut next) = (end, last.as_mut_ptr(), 0);
+    let (end, target) = (len - N, out.cast::<u8>().cast_const());
+    let in_place = (from[0] == target)
+        | (M::ARITY > 1) & (from[1] == target)
+        | (M::ARITY > 2) & (from[2] == target);
+    let early = in_place & !len.is_multiple_of(N);
+    let (mut at, mut to, mut next, limit) =
+        if early { (end, last.as_mut_ptr(), 0, end) } else { (0, out.cast(), N, len) };
     // SAFETY: the contract of `Loop::call`. No turn reaches past `len`, and no reference to an
     // input is used after a store.
     unsafe {
@@ -200,12 +205,15 @@ unsafe fn turns<M: Map, const N: usize>(
             let b = if const { M::ARITY > 1 } { input(from[1], at & second) } else { &unused };
             let c = if const { M::ARITY > 2 } { input(from[2], at & third) } else { &unused };
             *to = M::turn::<N>(input(from[0], at & first), b, c);
-            if next >= end {
+            if next >= limit {
                 break;
             }
-            (at, to, next) = (next, out.add(next).cast(), next + N);
+            at = if next < end { next } else { end };
+            (to, next) = (out.add(at).cast(), next + N);
         }
-        *out.add(end).cast() = last.assume_init();
+        if early {
+            *out.add(end).cast() = last.assume_init();
+        }
     }
 }
 

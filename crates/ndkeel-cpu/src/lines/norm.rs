@@ -8,9 +8,12 @@ use crate::kernel::Slot;
 use crate::lanes::LANES;
 use crate::port::Port;
 use crate::real::Real;
-use crate::row::{fill, sum};
+use crate::row::{BLOCK, fill, sum};
 use crate::scratch::Scratch;
 use crate::walk::Operand;
+
+/// The elements from which the mean of a line is first guessed.
+const SAMPLE: usize = 32;
 
 /// The inputs are `x`, a weight and, for a layer norm, a bias.
 pub(crate) fn lower(
@@ -93,18 +96,28 @@ multiversion! { narrow
 /// Squares are summed about that point, so nothing cancels however large the mean is.
 #[inline(always)]
 unsafe fn moments<S: Simd, T: Real, const CENTRE: bool>(x: *const T, len: usize) -> (T, f64, f64) {
-    // SAFETY: the line has `len` elements, and at least one.
-    unsafe {
-        let share = 1.0 / len as f64;
-        let near = if CENTRE { T::of(sum::<S, _>(len, |at| *x.add(at)) * share) } else { T::ZERO };
-        let gap = |at| if CENTRE { *x.add(at) - near } else { *x.add(at) };
-        let mut squares = sum::<S, _>(len, |at| gap(at) * gap(at)) * share;
+    // SAFETY: the line has `len` elements, and `sum` stays below the length that it is given.
+    let x = |at| unsafe { *x.add(at) };
+    let (share, sample) = (1.0 / len as f64, len.min(SAMPLE));
+    let mut near = if CENTRE { T::of(sum::<S, _>(sample, x) / sample as f64) } else { T::ZERO };
+    let mut corrected = false;
+    loop {
+        let gap = |at| if CENTRE { x(at) - near } else { x(at) };
+        let (mut drift, mut squares) = (0.0, 0.0);
+        // Both sums take a block while it is in L1.
+        for start in (0..len).step_by(BLOCK) {
+            let (len, gap) = (BLOCK.min(len - start), |at| gap(start + at));
+            drift += if CENTRE { sum::<S, _>(len, gap) * share } else { 0.0 };
+            squares += sum::<S, _>(len, |at| gap(at) * gap(at)) * share;
+        }
         if T::SINGLE && squares == f64::INFINITY {
             squares = (0..len).map(|at| gap(at).to_f64() * gap(at).to_f64()).sum::<f64>() * share;
         }
-        // The rounding of the mean matters only if the mean is large beside the spread.
-        let dominant = near.to_f64() * near.to_f64() > squares;
-        let drift = if dominant { sum::<S, _>(len, gap) * share } else { 0.0 };
-        (near, drift, (squares - drift * drift).at_least(0.0))
+        // A point that is far from the mean would cost the variance more than a bit.
+        let misled = 2.0 * drift * drift > squares;
+        if corrected || !misled {
+            return (near, drift, (squares - drift * drift).at_least(0.0));
+        }
+        (near, corrected) = (T::of(near.to_f64() + drift), true);
     }
 }

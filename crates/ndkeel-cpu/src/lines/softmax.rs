@@ -108,7 +108,7 @@ unsafe fn one_line<S: Simd, T: Real, const LOG: bool>(out: *mut T, x: *const T, 
                 |at| exp_below_zero::<S, T>(*x.add(at) - peak),
             );
             let scale = T::of(1.0 / sum::<S, _>(len, |at| *out.add(at)));
-            fill(out, len, |at| *out.add(at) * scale);
+            std::slice::from_raw_parts_mut(out, len).iter_mut().for_each(|out| *out = *out * scale);
         }
     }
 }

@@ -30,23 +30,14 @@ struct Polynomial {
 }
 
 impl Polynomial {
-    /// The value at `x`. Past the constant, odd and even powers are two chains of Horner's rule,
-    /// since one long chain would leave the processor waiting.
+    /// The value at `x`, by Horner's rule.
     #[inline(always)]
     fn at<S: Simd, T: Real>(&self, x: T) -> T {
-        let higher = self.chain::<S, T>(2, x * x).mad::<S>(x, self.chain::<S, T>(1, x * x));
-        higher.mad::<S>(x, self.coefficient(0))
-    }
-
-    /// The polynomial of every other coefficient from the `first`.
-    #[inline(always)]
-    fn chain<S: Simd, T: Real>(&self, first: usize, square: T) -> T {
-        let last = if T::SINGLE { self.single.len() } else { self.double.len() } - 1;
-        let mut power = last - (last - first) % 2;
+        let mut power = if T::SINGLE { self.single.len() } else { self.double.len() } - 1;
         let mut sum = self.coefficient::<T>(power);
-        while power > first {
-            power -= 2;
-            sum = sum.mad::<S>(square, self.coefficient(power));
+        while power > 0 {
+            power -= 1;
+            sum = sum.mad::<S>(x, self.coefficient(power));
         }
         sum
     }

@@ -2,7 +2,7 @@
 #![allow(unsafe_code)]
 
 use super::terms::{Block, Extreme, Join, Lie, Ordered, Pass, merge};
-use crate::isa::{Level, multiversion};
+use crate::isa::{Level, Simd, multiversion};
 use crate::lanes::LANES;
 use crate::row::fold;
 
@@ -50,7 +50,7 @@ multiversion! { narrow
             let value = fold::<S, _>(row.len(), Extreme::<LEAST>::IDENTITY, term, Extreme::<LEAST>::join);
             let found = match value.is_unordered() {
                 true => row.iter().take_while(|term| !term.is_unordered()).count(),
-                false => find(row, value),
+                false => find::<S, T>(row, value),
             };
             // SAFETY: as above.
             unsafe { *best = Best { position: (block.position + found) as u64, value } };
@@ -60,23 +60,21 @@ multiversion! { narrow
 
 /// The first place of a value that the row is known to hold.
 #[inline(always)]
-fn find<T: Ordered>(row: &[T], value: T) -> usize {
-    const STRIDE: usize = u32::BITS as usize;
-    let Some(last) = row.len().checked_sub(STRIDE) else {
-        return row.iter().take_while(|&&term| term != value).count();
-    };
-    // The last chunk may overlap the one before it, which had no match.
+fn find<S: Simd, T: Ordered>(row: &[T], value: T) -> usize {
+    /// Searching this many to the end costs about what a mispredicted exit does.
+    const STRETCH: usize = 256;
     let mut start = 0;
-    loop {
-        let mut matches = 0u32;
-        for (lane, &term) in row[start..][..STRIDE].iter().enumerate() {
-            matches |= u32::from(term == value) << lane;
+    for stretch in row.chunks(STRETCH) {
+        let place = |at: usize| {
+            // SAFETY: `fold` stays below the length.
+            if unsafe { *stretch.get_unchecked(at) } == value { at as u32 } else { u32::MAX }
+        };
+        match fold::<S, _>(stretch.len(), u32::MAX, place, u32::min) {
+            u32::MAX => start += STRETCH,
+            first => return start + first as usize,
         }
-        if matches != 0 || start == last {
-            return start + matches.trailing_zeros() as usize;
-        }
-        start = last.min(start + STRIDE);
     }
+    start
 }
 
 multiversion! { narrow
