@@ -14,7 +14,7 @@ pub struct Layout {
 
 impl Layout {
     /// The row-major layout of `shape`, from position zero.
-    #[inline]
+    #[inline(always)]
     pub fn contiguous(shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
         Shape::count(&shape)?;
@@ -183,7 +183,7 @@ impl Layout {
 impl From<View<'_>> for Layout {
     #[inline]
     fn from(view: View<'_>) -> Self {
-        let strides = Strides::from_slice(view.strides);
+        let strides = crate::shape::small(view.strides);
         Self { shape: view.shape.into(), strides, offset: view.offset }
     }
 }

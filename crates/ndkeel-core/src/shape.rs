@@ -51,6 +51,13 @@ impl Shape {
     }
 }
 
+/// A copy that spares the usual few items a call of `memcpy`, which costs more than they do.
+#[inline(always)]
+pub(crate) fn small<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 5]> {
+    let padded = std::array::from_fn(|n| items.get(n).copied().unwrap_or_default());
+    if items.len() <= 5 { SmallVec::from_buf_and_len(padded, items.len()) } else { items.into() }
+}
+
 /// The position of `axis` among `rank` axes; a negative one counts from the end.
 #[inline]
 pub fn resolve_axis(axis: i64, rank: usize) -> Result<usize> {
@@ -96,7 +103,7 @@ impl AsRef<[usize]> for Shape {
 impl From<&[usize]> for Shape {
     #[inline]
     fn from(extents: &[usize]) -> Self {
-        Self(SmallVec::from_slice(extents))
+        Self(small(extents))
     }
 }
 

@@ -93,12 +93,13 @@ impl<'a> View<'a> {
     /// The smallest range of positions that holds every element.
     #[inline]
     pub fn span(self) -> Range<usize> {
-        if self.is_empty() {
-            return 0..0;
-        }
         let (mut first, mut last) = (self.offset as isize, self.offset as isize);
-        for (extent, stride) in self.steps() {
-            *(if stride < 0 { &mut first } else { &mut last }) += (extent - 1) as isize * stride;
+        for (&extent, &stride) in self.shape.iter().zip(self.strides) {
+            if extent == 0 {
+                return 0..0;
+            }
+            let reach = (extent - 1) as isize * stride;
+            (first, last) = (first + reach.min(0), last + reach.max(0));
         }
         first as usize..last as usize + 1
     }

@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Range};
 
-use ndkeel_core::{DType, Result, View, ensure};
+use ndkeel_core::{DType, Error, Result, View, error};
 use ndkeel_memory::Block;
 use ndkeel_ops::Type;
 
@@ -18,14 +18,23 @@ pub struct Array<'a> {
 
 impl<'a> Array<'a> {
     /// Checks that the view fits the block.
-    #[inline]
+    #[inline(always)]
     pub fn new(block: &'a Block, dtype: DType, view: View<'a>) -> Result<Self> {
         let array = Self { block, dtype, view };
-        let (end, len) = (array.bytes().end, block.len());
-        ensure!(end <= len, Shape, "{array} reaches byte {end} of a block of {len}");
         let address = block.host_ptr().map_or(block.offset(), |start| start.addr().get());
-        ensure!(address & (dtype.size() - 1) == 0, Argument, "{block} is not aligned for {dtype}");
+        if array.bytes().end > block.len() || address & (dtype.size() - 1) != 0 {
+            return Err(array.misfit());
+        }
         Ok(array)
+    }
+
+    #[cold]
+    fn misfit(self) -> Error {
+        let (Self { block, dtype, .. }, end) = (self, self.bytes().end);
+        match block.len() {
+            len if end > len => error!(Shape, "{self} reaches byte {end} of a block of {len}"),
+            _ => error!(Argument, "{block} is not aligned for {dtype}"),
+        }
     }
 
     /// The memory.

@@ -20,7 +20,7 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     /// Applies the op's shape rule.
-    #[inline]
+    #[inline(always)]
     pub fn new(op: Op, inputs: &'a [Array<'a>], args: Args<'a>) -> Result<Self> {
         let result = match *inputs {
             [a] => op.resolve(&[a.ty()], args),
@@ -38,16 +38,18 @@ impl<'a> Call<'a> {
 
     /// The job that writes the result to `outputs`. An op that [updates](Op::updates) its first
     /// inputs has exactly those as its outputs; any other has one.
-    #[inline]
+    #[inline(always)]
     pub fn job(&self, outputs: &'a [Array<'a>]) -> Result<Job<'a>> {
-        let arrays = Arrays::Borrowed(outputs, self.inputs);
-        let job = Job { op: self.op, action: self.result.action(), arrays, args: self.args };
-        let checked = self.check_result(outputs).and_then(|()| job.check_memory());
-        checked.map_err(|error| job.blame(error))?;
-        Ok(job)
+        // A job is large, so it is made last, in the place where the caller wants it.
+        let Self { op, inputs, args, .. } = *self;
+        let action = self.result.action();
+        let checked =
+            self.check_result(outputs).and_then(|()| check_memory(op, action, outputs, inputs));
+        checked.map_err(|error| op.blame(error, &types(inputs)))?;
+        Ok(Job { op, action, arrays: Arrays::Borrowed(outputs, inputs), args })
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_result(&self, outputs: &[Array<'_>]) -> Result<()> {
         let (given, needed) = (outputs.len(), self.op.updates().max(1));
         ensure!(given == needed, Argument, "has {given} outputs and needs {needed}");
@@ -108,10 +110,10 @@ impl<'a> Job<'a> {
             return Call::new(op, inputs, args)?.job(outputs);
         }
         ensure!(outputs.len() == 1, Argument, "{op}: has {} outputs and needs 1", outputs.len());
-        let arrays = Arrays::Borrowed(outputs, inputs);
-        let job = Self { op, action: Action::Custom, arrays, args };
-        job.check_memory().map_err(|error| job.blame(error))?;
-        Ok(job)
+        let action = Action::Custom;
+        check_memory(op, action, outputs, inputs)
+            .map_err(|error| op.blame(error, &types(inputs)))?;
+        Ok(Self { op, action, arrays: Arrays::Borrowed(outputs, inputs), args })
     }
 
     /// The same job over other arrays of the same dtypes and shapes, such as copies on another
@@ -126,8 +128,8 @@ impl<'a> Job<'a> {
         if self.action != Action::Chain {
             return Job::new(self.op, outputs, inputs, self.args);
         }
-        let job = Job { arrays: Arrays::Borrowed(outputs, inputs), ..*self };
-        job.check_memory().map(|()| job)
+        check_memory(self.op, self.action, outputs, inputs)?;
+        Ok(Job { arrays: Arrays::Borrowed(outputs, inputs), ..*self })
     }
 
     /// The op.
@@ -217,28 +219,27 @@ impl<'a> Job<'a> {
             Arrays::Many(arrays, outputs) => arrays.split_at(*outputs),
         }
     }
+}
 
-    #[inline]
-    fn check_memory(&self) -> Result<()> {
-        let (outputs, inputs) = self.split();
-        let context = outputs[0].block.context();
-        for (k, &output) in outputs.iter().enumerate() {
-            ensure!(output.view.is_distinct(), Overlap, "the output overlaps itself");
-            for &other in &outputs[..k] {
-                other.block.context().ensure_same(output.block.context())?;
-                ensure!(!output.may_overlap(other), Overlap, "two outputs overlap");
-            }
-            for (n, &input) in inputs.iter().enumerate() {
-                context.ensure_same(input.block.context())?;
-                if output.may_overlap(input) {
-                    let in_place = is_elementwise(self.action) || n == k && n < self.op.updates();
-                    let exact = in_place && output.is_same(input);
-                    ensure!(exact, Overlap, "the output overlaps input {n}");
-                }
+#[inline(always)]
+fn check_memory(op: Op, action: Action, outputs: &[Array<'_>], inputs: &[Array<'_>]) -> Result<()> {
+    let context = outputs[0].block.context();
+    for (k, &output) in outputs.iter().enumerate() {
+        ensure!(output.view.is_distinct(), Overlap, "the output overlaps itself");
+        for &other in &outputs[..k] {
+            other.block.context().ensure_same(output.block.context())?;
+            ensure!(!output.may_overlap(other), Overlap, "two outputs overlap");
+        }
+        for (n, &input) in inputs.iter().enumerate() {
+            context.ensure_same(input.block.context())?;
+            if output.may_overlap(input) {
+                let in_place = is_elementwise(action) || n == k && n < op.updates();
+                let exact = in_place && output.is_same(input);
+                ensure!(exact, Overlap, "the output overlaps input {n}");
             }
         }
-        Ok(())
     }
+    Ok(())
 }
 
 pub(crate) fn is_elementwise(action: Action) -> bool {

@@ -92,19 +92,30 @@ impl Runtime {
         if moves || op.updates() > 0 || op.family() == Family::Custom {
             return self.issue_unusual(op, inputs, args, out, recording);
         }
-        let mut arrays = Few::new();
-        for input in inputs {
-            arrays.push(input.array()?);
-        }
-        let call = Call::new(op, &arrays, args)?;
+        let (one, two, many);
+        let arrays: &[Array<'_>] = match *inputs {
+            [a] => {
+                one = [a.array()?];
+                &one
+            }
+            [a, b] => {
+                two = [a.array()?, b.array()?];
+                &two
+            }
+            _ => {
+                many = inputs.iter().map(|input| input.array()).collect::<Result<Few<_>>>()?;
+                &many
+            }
+        };
+        let call = Call::new(op, arrays, args)?;
         let result = match out {
             Some(out) => out.clone(),
             None => self.fresh(op, call.result().dtype(), call.result().shape(), recording)?,
         };
         let outputs = [result.array()?];
         match call.job(&outputs) {
-            Ok(job) if recording => self.recordings().push(&job, [].into_iter())?,
-            Ok(job) => self.executor().run(&job)?,
+            Ok(ref job) if recording => self.recordings().push(job, [].into_iter())?,
+            Ok(ref job) => self.executor().run(job)?,
             Err(error) if error.kind() != ErrorKind::Overlap => return Err(error),
             Err(_) => return self.issue_unusual(op, inputs, args, out, recording),
         }
@@ -112,6 +123,7 @@ impl Runtime {
     }
 
     /// The general path: parameters, custom ops, updates, and inputs that the output overlaps.
+    #[inline(never)]
     fn issue_unusual(
         &self,
         op: Op,
@@ -197,7 +209,7 @@ impl Runtime {
     }
 
     /// An unwritten tensor for a result.
-    #[inline]
+    #[inline(always)]
     fn fresh(&self, op: Op, dtype: DType, shape: &[usize], recording: bool) -> Result<Tensor> {
         let (layout, context) = (Layout::contiguous(shape)?, self.context());
         let bytes = layout.view().len() * dtype.size();

@@ -7,7 +7,7 @@ use crate::formula::Formula;
 use crate::{Action, Args, Op};
 
 /// The commonest call, a formula of operands that are alike or 0-d, without the general checks.
-#[inline]
+#[inline(always)]
 pub(super) fn same_types(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Option<Resolved> {
     let (formula, (first, rest)) = (Formula::of(op)?, inputs.split_first()?);
     let fits = |input: &Type<'_>| {

@@ -88,7 +88,7 @@ impl Resolved {
 
 impl Op {
     /// Checks a call of a built-in op. An error names the op, the cause and the operands.
-    #[inline]
+    #[inline(always)]
     pub fn resolve(self, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
         if let Some(resolved) = elementwise::same_types(self, inputs, args) {
             return Ok(resolved);

@@ -121,7 +121,7 @@ impl Tensor {
         self.out(self)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn array(&self) -> Result<Array<'_>> {
         Array::new(&self.block, self.dtype, self.layout.view())
     }
