@@ -10,7 +10,7 @@ use ndkeel_io::TensorFile;
 
 const HIDDEN: usize = 64;
 const BATCH: usize = 32;
-const STEPS: i32 = 600;
+const STEPS: i32 = 400;
 /// The share of hidden units that dropout leaves.
 const KEEP: f64 = 0.9;
 const RATE: f64 = 0.005;
@@ -23,7 +23,7 @@ fn main() -> Result<()> {
         let (train, test) = Digits::load(&rt)?;
 
         let model = Model::new(&rt)?;
-        let eager = model.train(STEPS / 4, || model.step(&train))?;
+        let eager = model.train(STEPS / 8, || model.step(&train))?;
 
         let model = Model::new(&rt)?;
         let (plan, ()) = rt.record(|| model.step(&train))?;

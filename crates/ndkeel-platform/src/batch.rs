@@ -52,6 +52,14 @@ impl Batch {
             };
             routes.extend(route.map(|route| (n, route)));
         }
+        // A chain answers for the helpers that declined its steps.
+        let mut fused: Vec<_> = chosen.into_iter().filter(|it| !it.1.declined.is_empty()).collect();
+        fused.sort_by_key(|it| it.0);
+        for (origin, route) in fused {
+            if let Some(n) = schedule.place_of(origin) {
+                routes.entry(n).or_insert(Route::PLAIN).declined.extend(route.declined);
+            }
+        }
         let borrows = borrows(&executor, &schedule, &routes)?;
         let mut batch =
             Self { executor, schedule, routes, steps: Vec::new(), borrows, stale: true };

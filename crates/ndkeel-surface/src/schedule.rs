@@ -18,6 +18,8 @@ pub(crate) struct Note {
     pub(crate) draw: u64,
     /// The product whose last step it may be.
     pub(crate) head: Option<usize>,
+    /// The chain that it went into.
+    pub(crate) chain: Option<usize>,
     pub(crate) apart: bool,
     pub(crate) resizable: bool,
 }
@@ -41,10 +43,10 @@ pub(crate) struct Totals {
 pub struct Schedule {
     surface: Surface,
     notes: Vec<Note>,
+    /// The place of each job, or of its chain, by its position before planning.
+    places: Vec<Option<usize>>,
     wave_ends: Vec<usize>,
     epilogues: AHashMap<usize, usize>,
-    /// The place of each resizable job, by its position before planning.
-    resizable: AHashMap<usize, usize>,
     accesses: Vec<(usize, Access)>,
     /// How many elements the arrays of a rebound slot have moved by.
     shifts: AHashMap<usize, i64>,
@@ -61,15 +63,17 @@ impl Schedule {
         totals: Totals,
     ) -> Self {
         surface.entries = order.iter().map(|&n| surface.entries[n]).collect();
-        let mut places = vec![0; notes.len()];
-        order.iter().enumerate().for_each(|(place, &n)| places[n] = place);
+        let mut places = vec![None; notes.len()];
+        order.iter().enumerate().for_each(|(place, &n)| places[n] = Some(place));
+        for (n, note) in notes.iter().enumerate() {
+            places[n] = places[note.chain.unwrap_or(n)];
+        }
+        places.truncate(totals.recorded);
         let notes: Vec<_> = order.iter().map(|&n| notes[n]).collect();
-        let each = || notes.iter().enumerate();
-        let epilogues = each().filter_map(|(n, note)| Some((places[note.head?], n))).collect();
-        let resizable = each().filter(|(_, note)| note.resizable);
-        let resizable = resizable.filter_map(|(n, note)| Some((note.origin?, n))).collect();
+        let each = notes.iter().enumerate();
+        let epilogues = each.filter_map(|(n, note)| Some((places[note.head?]?, n))).collect();
         let shifts = AHashMap::new();
-        Self { surface, notes, wave_ends, epilogues, resizable, accesses, shifts, totals }
+        Self { surface, notes, wave_ends, places, epilogues, accesses, shifts, totals }
     }
 
     /// A number that no other schedule has.
@@ -113,6 +117,11 @@ impl Schedule {
     #[inline]
     pub fn origin(&self, n: usize) -> Option<usize> {
         self.notes[n].origin
+    }
+
+    /// Where the job at this position before planning, or its chain, is now, unless it was dropped.
+    pub fn place_of(&self, origin: usize) -> Option<usize> {
+        *self.places.get(origin)?
     }
 
     /// How many random jobs came before the `n`-th in the original order.
@@ -160,7 +169,8 @@ impl Schedule {
     /// Gives a resizable job, named by its position before planning, new layouts within the same
     /// blocks: outputs first. Returns its place, unless it was dropped. An error changes nothing.
     pub fn resize(&mut self, origin: usize, layouts: &[Layout]) -> Result<Option<usize>> {
-        let Some(&n) = self.resizable.get(&origin) else { return Ok(None) };
+        let Some(n) = self.place_of(origin) else { return Ok(None) };
+        ensure!(self.is_resizable(n), Argument, "job {origin} was not planned as resizable");
         let (old, surface) = (self.surface.packed(n), &self.surface);
         let ranks = old.uses().map(|(array, _)| array.shape().len());
         let alike = ranks.eq(layouts.iter().map(|layout| layout.shape().len()));

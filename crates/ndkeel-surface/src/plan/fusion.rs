@@ -47,6 +47,8 @@ struct Fuser<'a> {
     users: Vec<Users>,
     order: Vec<usize>,
     fused: Surface,
+    /// Each job that went into a chain, and that chain.
+    members: Vec<(usize, usize)>,
 }
 
 pub(super) fn fuse(program: &mut Program, max_arrays: usize) {
@@ -57,11 +59,13 @@ pub(super) fn fuse(program: &mut Program, max_arrays: usize) {
         users: vec![Users::default(); program.slots.len()],
         order: Vec::with_capacity(program.order.len()),
         fused: Surface::new(program.surface.context()),
+        members: Vec::new(),
     };
     program.order.iter().for_each(|&n| fuser.add(n));
     program.order.iter().for_each(|&n| fuser.close(n));
 
-    let Fuser { order, fused, .. } = fuser;
+    let Fuser { order, fused, members, .. } = fuser;
+    members.into_iter().for_each(|(job, chain)| program.notes[job].chain = Some(chain));
     let surface = &mut program.surface;
     for entry in fused.entries {
         let start = surface.words.len() + entry.start;
@@ -175,7 +179,9 @@ impl<'a> Fuser<'a> {
 
         let stored: Vec<_> = stores().map(|(place, _)| values[place] as i64).collect();
         let args = ArgsBuf::new().int_array(&steps).int_array(&stored);
-        self.order.push(program.surface.len() + self.fused.len());
+        let chain = program.surface.len() + self.fused.len();
+        self.members.extend(jobs.iter().map(|&job| (job, chain)));
+        self.order.push(chain);
         self.fused.open(Op::FUSED, Action::Chain, [stored.len(), inputs], args.args());
         stores().chain(loads()).for_each(|(_, place)| self.fused.words.extend(place.array.0));
         self.fused.close(args.args());

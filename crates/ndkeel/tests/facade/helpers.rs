@@ -74,6 +74,17 @@ fn fusion_leaves_a_helper_its_op_and_the_choice_is_made_once() -> Result<()> {
 }
 
 #[test]
+fn a_refusal_still_shows_when_its_job_is_fused() -> Result<()> {
+    let rt = with_helpers([(0, Scale("picky", 9.0, 0))])?;
+    let x = counting(&rt, [2])?;
+    let (plan, _y) = rt.record(|| x.exp()?.negative())?;
+    let job = &plan.explain().jobs[0];
+    assert_eq!(job.ops, [Op::EXP, Op::NEGATIVE]);
+    assert_eq!(job.declined, [("picky".into(), "too long".into())]);
+    Ok(())
+}
+
+#[test]
 fn a_helper_is_asked_again_when_its_job_changes() -> Result<()> {
     let rt = with_helpers([(0, Scale("short", 5.0, 2))])?;
     let (x, len) = (rt.ones([4], F32)?, rt.integer(1..=4)?);
