@@ -4,6 +4,7 @@ models.py prepare FOLDER WORKLOAD           makes the input and PyTorch's answer
 models.py check FOLDER WORKLOAD COMMAND...  runs the program, and compares its answer with that one
 models.py pytorch FOLDER WORKLOAD           times a peer, as the program times itself
 models.py onnxruntime FOLDER WORKLOAD
+models.py cuda FOLDER embed
 
 The libraries are imported where they are used, so that one peer's memory holds no other's.
 """
@@ -35,6 +36,7 @@ MODELS = {
 TOLERANCES = {"embed": 1e-4, "classify": 1e-3}
 #: A peer gets whichever of these batch sizes is fastest.
 BATCHES = {"embed": [4, 8, 16, 32, 64], "generate": [1], "classify": [1, 4, 16]}
+CUDA_BATCHES = [64, 128, 256, 512, 1024]
 
 SENTENCES = 400
 MAX_TOKENS = 256
@@ -44,8 +46,13 @@ TOKENS = 64
 
 THREADS = int(os.environ.get("OMP_NUM_THREADS", os.cpu_count() or 1))
 
+#: A GPU gets the sentences so many times over, or both sides would time only their starting up.
+REPEATS = 1 if os.environ.get("NDKEEL_BENCH_DEVICE", "cpu") == "cpu" else 100
+
 #: Does the work with a batch size.
 Work = Callable[[int], Any]
+#: Takes a batch's token ids and mask.
+Encoder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 def model_folder(folder: Path, workload: str) -> Path:
@@ -69,9 +76,13 @@ def sentences() -> list[str]:
     return [*prose, "", "Kiel, quille, киль, 竜骨 ⛵", " ".join(prose[:40])]
 
 
-def embed(folder: Path, encoder: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Work:
+def sentences_file(folder: Path, repeats: int) -> Path:
+    return folder / f"sentences-{repeats}.txt"
+
+
+def embed(folder: Path, encoder: Encoder, repeats: int = 1) -> Work:
     """Sorts by length, so that a batch has little padding."""
-    lines = (folder / "sentences.txt").read_text(encoding="utf-8").splitlines()
+    lines = sentences_file(folder, repeats).read_text(encoding="utf-8").splitlines()
     splitter = tokenizer(folder, "embed")
 
     def work(batch: int) -> np.ndarray:
@@ -83,8 +94,7 @@ def embed(folder: Path, encoder: Callable[[np.ndarray, np.ndarray], np.ndarray])
             width = len(group[-1])
             ids = np.array([it + [0] * (width - len(it)) for it in group], np.int64)
             mask = np.arange(width) < np.array([[len(it)] for it in group])
-            states = encoder(ids, mask.astype(np.int64))
-            rows.append((mask[:, None].astype(np.float32) @ states)[:, 0])
+            rows.append(encoder(ids, mask.astype(np.int64)))
         sums = np.concatenate(rows)[np.argsort(order)]
         return sums / np.linalg.norm(sums, axis=1, keepdims=True)
 
@@ -144,7 +154,7 @@ def pytorch(folder: Path, workload: str) -> tuple[Work, str]:
         bert = transformers.BertModel.from_pretrained(
             model_folder(folder, workload), add_pooling_layer=False
         )
-        work = embed(folder, lambda ids, mask: bert(tensor(ids), tensor(mask))[0].numpy())
+        work = embed(folder, pooled(lambda ids, mask: bert(tensor(ids), tensor(mask))[0].numpy()))
         return inference(work), torch.__version__
 
     gpt2 = transformers.GPT2LMHeadModel.from_pretrained(model_folder(folder, workload))
@@ -164,6 +174,27 @@ def pytorch(folder: Path, workload: str) -> tuple[Work, str]:
     return inference(generate), torch.__version__
 
 
+def cuda(folder: Path, workload: str) -> tuple[Work, str]:
+    """`embed` in PyTorch on an NVIDIA GPU, in float32 without TF32."""
+    import torch
+    import transformers
+
+    bert = transformers.BertModel.from_pretrained(
+        model_folder(folder, workload), add_pooling_layer=False, device_map="cuda"
+    )
+
+    def sums(ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        tokens, real = (torch.from_numpy(it).cuda() for it in (ids, mask))
+        return (real[:, None].float() @ bert(tokens, real)[0])[:, 0].cpu().numpy()
+
+    return torch.inference_mode()(embed(folder, sums, REPEATS)), torch.__version__
+
+
+def pooled(encoder: Encoder) -> Encoder:
+    """Sums the states of each sentence's real tokens."""
+    return lambda ids, mask: (mask[:, None].astype(np.float32) @ encoder(ids, mask))[:, 0]
+
+
 def onnxruntime(folder: Path, workload: str) -> tuple[Work, str]:
     import onnxruntime as ort
 
@@ -178,7 +209,10 @@ def onnxruntime(folder: Path, workload: str) -> tuple[Work, str]:
         inputs = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
         return session.run(None, inputs)[0]
 
-    return embed(folder, encoder), ort.__version__
+    return embed(folder, pooled(encoder)), ort.__version__
+
+
+PEERS = {"pytorch": pytorch, "cuda": cuda, "onnxruntime": onnxruntime}
 
 
 def expected_file(folder: Path, workload: str) -> Path:
@@ -186,6 +220,10 @@ def expected_file(folder: Path, workload: str) -> Path:
 
 
 def prepare(folder: Path, workload: str) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for repeats in (1, REPEATS):
+        text = "\n".join(sentences() * repeats) + "\n"
+        sentences_file(folder, repeats).write_text(text, encoding="utf-8")
     if expected_file(folder, workload).exists():
         return
     import torch
@@ -195,9 +233,7 @@ def prepare(folder: Path, workload: str) -> None:
         for file in files:
             if not (folder / model / file).exists():
                 hf_hub_download(model, file, local_dir=folder / model)
-    if workload == "embed":
-        (folder / "sentences.txt").write_text("\n".join(sentences()) + "\n", encoding="utf-8")
-    elif workload == "classify":
+    if workload == "classify":
         images = np.random.default_rng(1).standard_normal((IMAGES, 3, 224, 224), np.float32)
         np.save(folder / "images.npy", images)
         torch.onnx.export(
@@ -219,6 +255,8 @@ def compare(folder: Path, workload: str, found: Any) -> None:
             sys.exit(f"generate gives {found!r} where PyTorch gives {expected.item()!r}")
         print("generate: the text equals PyTorch's", file=sys.stderr)
         return
+    if workload == "embed":
+        expected = np.tile(expected, (REPEATS, 1))
     if found.shape != expected.shape:
         sys.exit(f"{workload} gives {found.shape} where PyTorch gives {expected.shape}")
     error, limit = np.abs(found - expected).max(), TOLERANCES[workload]
@@ -231,7 +269,7 @@ def arguments(folder: Path, workload: str) -> list[str]:
     """What the program is run with."""
     out = ["-o", folder / "out.npy"]
     given: dict[str, list[Any]] = {
-        "embed": [folder / "sentences.txt", *out],
+        "embed": [sentences_file(folder, REPEATS), *out],
         "generate": [PROMPT, "--tokens", TOKENS],
         "classify": [folder / "images.npy", *out],
     }
@@ -246,10 +284,11 @@ def check(folder: Path, workload: str, command: list[str]) -> None:
 
 def time_peer(folder: Path, workload: str, peer: str) -> None:
     """The first run with a thread count tries every batch size, and leaves the best for the rest."""
-    work, version = {"pytorch": pytorch, "onnxruntime": onnxruntime}[peer](folder, workload)
+    work, version = PEERS[peer](folder, workload)
     best = folder / f"{workload}-{peer}-{THREADS}.batch"
     seconds = {}
-    for batch in [int(best.read_text())] if best.exists() else BATCHES[workload]:
+    batches = CUDA_BATCHES if peer == "cuda" else BATCHES[workload]
+    for batch in [int(best.read_text())] if best.exists() else batches:
         start = time.perf_counter()
         found = work(batch)
         seconds[batch] = time.perf_counter() - start

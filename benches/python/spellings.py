@@ -86,7 +86,7 @@ PYTORCH = {
     "rms_norm": "F.rms_norm({0}, {1}.shape, {1}, 1e-5)",
     "rope": "xp.cat([(h := {0}.chunk(2, -1))[0] * {1} - h[1] * {2}, h[1] * {1} + h[0] * {2}], -1)",
     "slice": "{0}[{2}:{3}]",
-    "softmax": "xp.softmax({0}, {last})",
+    "softmax": "xp.softmax({0}, {last}{out})",
     "sort": "xp.sort({args})[0]",
     "squared_difference": "xp.sub({0}, {1}).square_()",
     "std": "xp.std({0}, {axis}, correction=0)",

@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import struct
 import sys
 import time
@@ -32,17 +33,17 @@ class Row:
         self.reuse: bool = work["reuse"]
         self.payload = memoryview(payload)
 
-    def given(self, node: Node, xp: Any) -> Any:
+    def given(self, node: Node, xp: Any, device: str = "cpu") -> Any:
         """A copy of a node's data, in memory from the library's own allocator."""
         start, end = node["data"]
         values = np.frombuffer(self.payload[start:end], node["dtype"])
-        array = empty(node, xp)
+        array = empty(node, xp, "cpu")
         np.asarray(array)[...] = values.reshape(node["shape"])
-        return array
+        return array if device == "cpu" else array.to(device)
 
 
-def empty(node: Node, xp: Any) -> Any:
-    return xp.empty(node["shape"], dtype=getattr(xp, node["dtype"]))
+def empty(node: Node, xp: Any, device: str) -> Any:
+    return xp.empty(node["shape"], dtype=getattr(xp, node["dtype"]), device=device)
 
 
 def source(arg: Any) -> str:
@@ -66,7 +67,9 @@ def expression(node: Node, spellings: dict[str, str], out: str | None) -> str:
     return spelling.format(*args, args=", ".join(args), axis=axis, last=last, out=into)
 
 
-def generic(row: Row, xp: Any, spellings: dict[str, str], in_place: bool = False) -> Call:
+def generic(
+    row: Row, xp: Any, spellings: dict[str, str], in_place: bool = False, device: str = "cpu"
+) -> Call:
     """The nodes as one straight-line function, so that a call pays for no interpreter of ours.
 
     With `in_place`, every op writes into one array.
@@ -75,14 +78,14 @@ def generic(row: Row, xp: Any, spellings: dict[str, str], in_place: bool = False
     lines, shared = [], None
     for n, node in enumerate(row.nodes):
         if node["op"] == "input":
-            names[f"v{n}"] = row.given(node, xp)
+            names[f"v{n}"] = row.given(node, xp, device)
         elif node["setup"]:
             names[f"v{n}"] = eval(expression(node, spellings, None), names)
         elif node["into"] is not None:
             lines.append(expression(node, spellings, f"v{node['into']}"))
         elif row.reuse:
             if shared is None or not in_place:
-                shared = empty(node, xp)
+                shared = empty(node, xp, device)
             names[f"v{n}"] = shared
             lines.append(expression(node, spellings, f"v{n}"))
         else:
@@ -109,7 +112,35 @@ def optimiser(row: Row, **kind: bool) -> Call:
     return call
 
 
+def cuda(row: Row) -> Call:
+    torch.set_float32_matmul_precision("highest")  # No TF32.
+    return generic(row, torch, PYTORCH, device="cuda")
+
+
+def cuda_graph(row: Row) -> Call:
+    eager, graph = cuda(row), torch.cuda.CUDAGraph()
+    eager()
+    with torch.cuda.graph(graph):
+        results = eager()
+
+    def call(_inputs: Call = eager) -> list[Any]:
+        graph.replay()
+        return results
+
+    return call
+
+
+def cuda_copy(row: Row) -> Call:
+    """A copy that reads and writes as many bytes as the row's inputs and results have."""
+    moved = sum(math.prod(it["shape"]) * np.dtype(it["dtype"]).itemsize for it in row.nodes)
+    source, target = (torch.rand(moved // 8, device="cuda") for _ in range(2))
+    return lambda: [target.copy_(source)][:0]
+
+
 PEERS: dict[str, Callable[[Row], Call]] = {
+    "cuda": cuda,
+    "cuda-copy": cuda_copy,
+    "cuda-graph": cuda_graph,
     "numpy": functools.partial(generic, xp=np, spellings=NUMPY),
     "pytorch": functools.partial(generic, xp=torch, spellings=PYTORCH),
     "pytorch-in-place": functools.partial(generic, xp=torch, spellings=PYTORCH, in_place=True),
@@ -119,7 +150,7 @@ PEERS: dict[str, Callable[[Row], Call]] = {
 
 
 def sample(result: Any) -> bytes:
-    flat = np.asarray(result).reshape(-1)
+    flat = np.asarray(result.cpu() if torch.is_tensor(result) else result).reshape(-1)
     return flat[:: -(-len(flat) // SAMPLES) | 1].astype(np.float64).tobytes()
 
 
@@ -127,6 +158,8 @@ def seconds(call: Call, calls: int) -> float:
     start = time.perf_counter()
     for _ in range(calls):
         call()
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
     return time.perf_counter() - start
 
 

@@ -13,9 +13,11 @@ mod session;
 mod work;
 mod worker;
 
+use std::env;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::LazyLock;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
@@ -40,7 +42,7 @@ struct Options {
     /// Thread counts, such as 1,4 [default: one and all; with --quick, all]
     #[arg(long, value_delimiter = ',', value_name = "N")]
     threads: Vec<NonZeroUsize>,
-    /// Take fewer and shorter turns, and end the sweep at a million elements
+    /// Take fewer and shorter turns, end the sweep at a million elements, and shrink a GPU's rows
     #[arg(long)]
     quick: bool,
     /// cpu, gpu or gpu:N
@@ -49,6 +51,9 @@ struct Options {
     /// Time ndkeel alone, as for a profiler
     #[arg(long)]
     alone: bool,
+    /// Leave out the peers whose names start so, such as cuda on another maker's GPU
+    #[arg(long, value_delimiter = ',', value_name = "PEER")]
+    without: Vec<String>,
     /// List the rows, and run none
     #[arg(long)]
     list: bool,
@@ -61,6 +66,10 @@ struct Options {
     /// The child process of the planning rows
     #[arg(long, hide = true, num_args = 2)]
     plan: Vec<usize>,
+    /// The child process of the first_op row
+    #[cfg(feature = "gpu")]
+    #[arg(long, hide = true)]
+    first_op: Option<String>,
 }
 
 impl Options {
@@ -82,15 +91,23 @@ impl Options {
     }
 }
 
-/// The root of the repository.
+/// The root of the repository: the current folder's, or else the one that this was built in.
 fn root() -> &'static Path {
-    let harness = Path::new(env!("CARGO_MANIFEST_DIR"));
-    harness.ancestors().nth(2).expect("the harness lies two folders down")
+    static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let starts = [env::current_dir().unwrap_or_default(), env!("CARGO_MANIFEST_DIR").into()];
+        let mut folders = starts.iter().flat_map(|start| start.ancestors());
+        folders.find(|it| it.join("benches/harness").is_dir()).unwrap_or(&starts[0]).into()
+    });
+    &ROOT
 }
 
 fn run(options: &Options) -> Result<()> {
     if let [jobs, blocks] = options.plan[..] {
         return rows::planning::plan(jobs, blocks);
+    }
+    #[cfg(feature = "gpu")]
+    if let Some(side) = &options.first_op {
+        return rows::first_op::run(side, &options.device);
     }
     if !options.report.is_empty() {
         return report::rewrite(&options.report);
@@ -98,7 +115,7 @@ fn run(options: &Options) -> Result<()> {
     let counts = options.thread_counts();
     let most = counts.iter().copied().max().unwrap_or(1);
     if options.models {
-        return rows::workloads::check(&Session::new(&options.device, most, true)?);
+        return rows::workloads::check(&Session::new(&options.device, most, Vec::new())?);
     }
     let mut rows = rows::all(&options.device, options.quick);
     rows.retain(|row| options.selects(&row.name));
@@ -108,9 +125,10 @@ fn run(options: &Options) -> Result<()> {
         return Ok(());
     }
 
+    let without = if options.alone { vec![String::new()] } else { options.without.clone() };
     let (mut records, mut failures) = (Vec::new(), Vec::new());
     for &threads in &counts {
-        let session = Session::new(&options.device, threads, options.alone)?;
+        let session = Session::new(&options.device, threads, without.clone())?;
         for row in rows.iter().filter(|row| !row.all_threads_only || threads == most) {
             let pace = Pace::new(options.quick, row.name.starts_with(rows::SWEEP));
             match session.measure(row, pace) {

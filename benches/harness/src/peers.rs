@@ -12,7 +12,7 @@ use crate::root;
 /// Names a Python that has PyTorch, NumPy and `python/requirements.txt`.
 const PYTHON_VARIABLE: &str = "NDKEEL_BENCH_PYTHON";
 
-/// Names a folder with the programs of `bench-peers`, already built.
+/// Names a folder with the Rust peers' programs, already built.
 const BUILT_VARIABLE: &str = "NDKEEL_BENCH_PEERS";
 
 const THREAD_VARIABLES: [&str; 4] =
@@ -40,10 +40,14 @@ pub(crate) fn python(script: &str, threads: usize) -> Result<Command> {
     Ok(command)
 }
 
-/// Runs a program of the `bench-peers` package, built for the native CPU.
-pub(crate) fn native(program: &str, threads: usize) -> Result<Command> {
-    let folder = env::var_os(BUILT_VARIABLE).map_or_else(|| build(program), |it| Ok(it.into()));
-    Ok(with_threads(&folder.context(Unavailable(BUILT_VARIABLE))?.join(program), threads))
+/// Runs a program of one of the peers' packages, built for the native CPU.
+pub(crate) fn native(package: &str, threads: usize) -> Result<Command> {
+    Ok(with_threads(&built(package, None)?, threads))
+}
+
+/// The worker that runs burn.
+pub(crate) fn burn_worker(fused: bool) -> Result<Command> {
+    Ok(Command::new(built("bench-burn", fused.then_some("fusion"))?))
 }
 
 /// The worker that runs the Python peers.
@@ -72,13 +76,26 @@ fn with_threads(program: &Path, threads: usize) -> Command {
     command
 }
 
-fn build(program: &str) -> Result<PathBuf> {
+/// The program of a package. One that is built with a feature has that after its name.
+fn built(package: &str, feature: Option<&str>) -> Result<PathBuf> {
+    let name = [package].into_iter().chain(feature).collect::<Vec<_>>().join("-");
+    if let Some(folder) = env::var_os(BUILT_VARIABLE) {
+        return Ok(Path::new(&folder).join(name));
+    }
     let target = root().join("target/bench/native");
     let mut cargo = Command::new("cargo");
-    cargo.args(["build", "--release", "--package", "bench-peers", "--bin", program]);
+    cargo.args(["build", "--release", "--package", package]);
+    cargo.args(feature.map(|feature| format!("--features={feature}")));
     cargo.arg("--target-dir").arg(&target).current_dir(root().join("benches"));
-    run(cargo.env("RUSTFLAGS", "-C target-cpu=native"))?;
-    Ok(target.join("release"))
+    run(cargo.env("RUSTFLAGS", "-C target-cpu=native")).context(Unavailable(BUILT_VARIABLE))?;
+    let program = |folder: &str, name: &str| {
+        target.join(folder).join(name).with_extension(env::consts::EXE_EXTENSION)
+    };
+    // The next build of the package replaces its program, so each variant runs from a copy.
+    let copy = program("", &name);
+    let _ = fs::remove_file(&copy);
+    fs::copy(program("release", package), &copy)?;
+    Ok(copy)
 }
 
 fn interpreter() -> Result<PathBuf> {

@@ -32,12 +32,14 @@ enum Host {
     Python,
     Native,
     OpenBlas,
+    Burn { fused: bool },
 }
 
 impl Host {
     fn of(peer: &str) -> Self {
         match peer.split('-').next() {
-            Some("pytorch" | "numpy") => Self::Python,
+            Some("pytorch" | "numpy" | "cuda") => Self::Python,
+            Some("burn") => Self::Burn { fused: peer == "burn-fused" },
             Some("openblas") => Self::OpenBlas,
             _ => Self::Native,
         }
@@ -47,14 +49,19 @@ impl Host {
 pub(crate) struct Session {
     pub(crate) rt: Runtime,
     pub(crate) threads: usize,
-    alone: bool,
+    /// The peers to leave out, by how their names start.
+    without: Vec<String>,
     workers: RefCell<HashMap<Host, Rc<RefCell<Worker>>>>,
 }
 
 impl Session {
-    pub(crate) fn new(device: &str, threads: usize, alone: bool) -> Result<Self> {
+    pub(crate) fn new(device: &str, threads: usize, without: Vec<String>) -> Result<Self> {
         let rt = Runtime::builder().device(device).threads(threads).strict(true).build()?;
-        Ok(Self { rt, threads, alone, workers: RefCell::default() })
+        Ok(Self { rt, threads, without, workers: RefCell::default() })
+    }
+
+    pub(crate) fn wants(&self, peer: &str) -> bool {
+        !self.without.iter().any(|start| peer.starts_with(start))
     }
 
     pub(crate) fn measure(&self, row: &Row, pace: Pace) -> Result<Record> {
@@ -63,7 +70,7 @@ impl Session {
         self.rt.context().trim();
         self.workers.borrow_mut().retain(|_, worker| worker.borrow_mut().is_alive());
         let mut sides = (row.sides)(self, row)?;
-        sides.retain(|side| side.name == OURS || !self.alone);
+        sides.retain(|side| side.name == OURS || self.wants(&side.name));
         let samples = race::run(&mut sides, pace)?;
         Ok(Record::new(self, row, sides.into_iter().map(|side| side.name).zip(samples)))
     }
@@ -80,7 +87,7 @@ impl Session {
         }
         let mut sides = vec![ours.side(OURS)];
         let mut loaded = Vec::new();
-        for &peer in peers.iter().filter(|_| !self.alone) {
+        for &peer in peers.iter().filter(|peer| self.wants(peer)) {
             let (host, name) = (Host::of(peer), peer.to_owned());
             let worker = self.worker(host)?;
             let ask = move |request, payload: &[u8]| worker.borrow_mut().ask(&request, payload);
@@ -89,7 +96,7 @@ impl Session {
                 loaded.push(host);
             }
             let (reply, found) = ask(Request::Prepare(name.clone()), &[]).context(name.clone())?;
-            if peer != COPY {
+            if !peer.ends_with(COPY) {
                 let found = bytemuck::pod_collect_to_vec(&found);
                 agree(&expected, &found, work.slack).context(name.clone())?;
             }
@@ -108,6 +115,7 @@ impl Session {
             Entry::Vacant(entry) => {
                 let command = match host {
                     Host::Python => peers::python_worker(self.threads)?,
+                    Host::Burn { fused } => peers::burn_worker(fused)?,
                     _ => peers::native_worker(self.threads, host == Host::OpenBlas)?,
                 };
                 entry.insert(Rc::new(Worker::start(command)?.into())).clone()

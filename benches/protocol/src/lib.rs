@@ -4,11 +4,15 @@
 //! stays a default release build. A row's work travels as data, a list of ndkeel's ops by name, so
 //! every side does the same thing to the same bytes. `python/worker.py` speaks this too.
 
+mod worker;
+
 use std::io::{BufRead, Write};
 
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+pub use crate::worker::{Peer, Row, locked, serve};
 
 /// The op of a node whose value is given.
 pub const INPUT: &str = "input";

@@ -7,6 +7,8 @@
 
 mod batches;
 #[cfg(feature = "gpu")]
+pub(crate) mod first_op;
+#[cfg(feature = "gpu")]
 mod gpu;
 mod kernels;
 mod memory;
@@ -77,7 +79,7 @@ pub(crate) fn all(device: &str, quick: bool) -> Vec<Row> {
     let mut rows = Rows::default();
     if device != "cpu" {
         #[cfg(feature = "gpu")]
-        gpu::add(&mut rows);
+        gpu::add(&mut rows, if quick { 4 } else { 1 });
         return rows.0;
     }
     training::add(&mut rows);

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Rows, Targets};
+use super::{Row, Rows, Targets};
 use crate::session::{OURS, Session};
 use crate::{peers, program, root};
 
@@ -26,13 +26,7 @@ const WORD2VEC: [(&str, &str); 2] = [("word2vec/cbow", "--sg=0"), ("word2vec/ski
 
 pub(super) fn add(rows: &mut Rows) {
     for (name, targets) in MODELS {
-        rows.custom(name, targets, move |session, row| {
-            let mut sides = vec![program::side(OURS, checked(session, name)?)];
-            for (peer, _) in row.targets {
-                sides.push(program::side(peer, script(session, peer, name)?));
-            }
-            Ok(sides)
-        });
+        add_model(rows, name, targets);
     }
     for (name, flag) in WORD2VEC {
         let row = rows.custom(name, &[("gensim", 1.5)], move |session, _| {
@@ -44,6 +38,16 @@ pub(super) fn add(rows: &mut Rows) {
         });
         row.memory_targets = &[("gensim", 1.0)];
     }
+}
+
+pub(super) fn add_model<'a>(rows: &'a mut Rows, name: &'static str, targets: Targets) -> &'a mut Row {
+    rows.custom(name, targets, move |session, row| {
+        let mut sides = vec![program::side(OURS, checked(session, name)?)];
+        for (peer, _) in row.targets {
+            sides.push(program::side(peer, script(session, peer, name)?));
+        }
+        Ok(sides)
+    })
 }
 
 /// `cargo xtask models`: compares each program's answer with its peer's, and times nothing.
@@ -97,6 +101,7 @@ fn example(session: &Session, name: &str) -> Result<Command> {
 fn script(session: &Session, action: &str, name: &str) -> Result<Command> {
     let mut command = peers::python("models.py", session.threads)?;
     command.arg(action).arg(root().join("target/bench/models")).arg(name);
+    command.env("NDKEEL_BENCH_DEVICE", session.rt.device().to_string());
     Ok(command)
 }
 
