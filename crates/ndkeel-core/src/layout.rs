@@ -1,7 +1,7 @@
 //! An owned strided layout, and the view ops: they move no data.
 
-use smallvec::smallvec;
-
+use crate::shape::INLINE;
+use crate::view::Run;
 use crate::{Result, Shape, Strides, View, ensure, error, resolve_axes, resolve_axis};
 
 /// The owned form of a [`View`]. Axes given as `i64` count from the end when negative.
@@ -10,6 +10,7 @@ pub struct Layout {
     shape: Shape,
     strides: Strides,
     offset: usize,
+    run: Run,
 }
 
 impl Layout {
@@ -17,20 +18,35 @@ impl Layout {
     #[inline(always)]
     pub fn contiguous(shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
-        Shape::count(&shape)?;
-        let mut strides: Strides = smallvec![0; shape.len()];
-        let mut run = 1;
-        for (stride, &extent) in strides.iter_mut().zip(shape.iter()).rev() {
-            *stride = run;
-            run *= extent.max(1) as isize;
-        }
-        Ok(Self { shape, strides, offset: 0 })
+        let (run, rank) = (Run::whole(Shape::count(&shape)?), shape.len());
+        let fill = |strides: &mut [isize]| {
+            let mut step = 1;
+            for (axis, stride) in strides.iter_mut().enumerate().rev() {
+                *stride = step;
+                step *= shape.get(axis).map_or(1, |&extent| extent.max(1) as isize);
+            }
+        };
+        // A loop of a fixed length keeps the usual few in registers.
+        let strides = if rank <= INLINE {
+            let mut few = [0; INLINE];
+            fill(&mut few);
+            Strides::from_buf_and_len(few, rank)
+        } else {
+            let mut many = Strides::from_elem(0, rank);
+            fill(&mut many);
+            many
+        };
+        Ok(Self { shape, strides, offset: 0, run })
+    }
+
+    fn new(shape: Shape, strides: Strides, offset: usize) -> Self {
+        Self { run: Run::of(&shape, &strides), shape, strides, offset }
     }
 
     /// Borrows the layout.
     #[inline]
     pub fn view(&self) -> View<'_> {
-        View { shape: &self.shape, strides: &self.strides, offset: self.offset }
+        View { shape: &self.shape, strides: &self.strides, offset: self.offset, run: self.run }
     }
 
     /// The extent along each axis.
@@ -73,15 +89,15 @@ impl Layout {
         let distance = ((stop - start) * step.signum()).max(0) as u64;
         let count = distance.div_ceil(step.unsigned_abs()) as usize;
 
-        let mut sliced = self.clone();
-        sliced.shape[axis] = count;
-        if !sliced.view().is_empty() {
-            sliced.offset = self.offset.wrapping_add_signed(start as isize * self.strides[axis]);
+        let Self { mut shape, mut strides, mut offset, .. } = self.clone();
+        shape[axis] = count;
+        if !shape.contains(&0) {
+            offset = offset.wrapping_add_signed(start as isize * strides[axis]);
         }
         if count > 1 {
-            sliced.strides[axis] *= step as isize;
+            strides[axis] *= step as isize;
         }
-        Ok(sliced)
+        Ok(Self::new(shape, strides, offset))
     }
 
     /// `len` elements from `start` along one axis. Unlike a slice, it must fit.
@@ -101,7 +117,7 @@ impl Layout {
         let fits = Shape::broadcast(&self.shape, shape).is_ok_and(|both| both[..] == *shape);
         ensure!(fits, Shape, "cannot broadcast to {shape:?}");
         let strides = self.view().broadcast_strides(shape);
-        Ok(Self { shape: shape.into(), strides, offset: self.offset })
+        Ok(Self::new(shape.into(), strides, self.offset))
     }
 
     /// Inserts an axis of extent one, which becomes axis `axis`.
@@ -112,7 +128,7 @@ impl Layout {
         Shape::count(&shape)?;
         let mut strides = self.strides.clone();
         strides.insert(axis, 0);
-        Ok(Self { shape, strides, offset: self.offset })
+        Ok(Self::new(shape, strides, self.offset))
     }
 
     /// Removes the given axes, which must have extent one; `None` removes all such axes.
@@ -130,9 +146,8 @@ impl Layout {
     /// for "the rest". The layout is `None` when no strides can express it and a copy is needed.
     pub fn reshape(&self, extents: &[i64]) -> Result<Option<Self>> {
         let mut reshaped = Self::contiguous(self.complete(extents)?)?;
-        reshaped.offset = self.offset;
         if self.view().is_empty() {
-            return Ok(Some(Self { offset: 0, ..reshaped }));
+            return Ok(Some(reshaped));
         }
         // From the inside out, each new axis takes its elements from a run of old axes that step
         // evenly through memory.
@@ -151,7 +166,7 @@ impl Layout {
             *slot = if extent == 1 { 0 } else { stride };
             (left, stride) = (left / extent, stride * extent as isize);
         }
-        Ok(Some(reshaped))
+        Ok(Some(Self::new(reshaped.shape, reshaped.strides, self.offset)))
     }
 
     /// Replaces a −1 among `extents` so that they hold this layout's elements.
@@ -172,11 +187,8 @@ impl Layout {
     }
 
     fn select(&self, axes: impl Iterator<Item = usize> + Clone) -> Self {
-        Self {
-            shape: axes.clone().map(|axis| self.shape[axis]).collect(),
-            strides: axes.map(|axis| self.strides[axis]).collect(),
-            offset: self.offset,
-        }
+        let shape = axes.clone().map(|axis| self.shape[axis]).collect();
+        Self::new(shape, axes.map(|axis| self.strides[axis]).collect(), self.offset)
     }
 }
 
@@ -184,6 +196,6 @@ impl From<View<'_>> for Layout {
     #[inline]
     fn from(view: View<'_>) -> Self {
         let strides = crate::shape::small(view.strides);
-        Self { shape: view.shape.into(), strides, offset: view.offset }
+        Self { shape: view.shape.into(), strides, offset: view.offset, run: view.run }
     }
 }

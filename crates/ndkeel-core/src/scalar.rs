@@ -28,7 +28,7 @@ impl Scalar {
     }
 
     /// The exact value, if it is a whole number.
-    pub fn to_integer(self) -> Option<i128> {
+    fn to_integer(self) -> Option<i128> {
         match self {
             Self::Bool(value) => Some(value.into()),
             Self::Int(value) => Some(value.into()),

@@ -13,9 +13,12 @@ pub const MAX_RANK: usize = 32;
 /// The most elements that a shape may describe, so that its size in bytes fits an `isize`.
 const MAX_ELEMENTS: usize = isize::MAX as usize / 8;
 
+/// The axes that a shape or its strides hold without allocating.
+pub(crate) const INLINE: usize = 5;
+
 /// A tensor's extent along each axis. It dereferences to a slice.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Shape(SmallVec<[usize; 5]>);
+pub struct Shape(SmallVec<[usize; INLINE]>);
 
 impl Shape {
     /// The number of elements in `extents`, or an error past the limits of rank and size.
@@ -24,9 +27,12 @@ impl Shape {
         let rank = extents.len();
         ensure!(rank <= MAX_RANK, Shape, "{rank} axes are more than the limit of {MAX_RANK}");
         // An empty shape's other extents still multiply into its strides, so they must fit too.
-        let room = extents.iter().fold(1usize, |n, &extent| n.saturating_mul(extent.max(1)));
+        let (mut room, mut empty) = (1usize, false);
+        for &extent in extents {
+            (room, empty) = (room.saturating_mul(extent.max(1)), empty | (extent == 0));
+        }
         ensure!(room <= MAX_ELEMENTS, Shape, "the shape {extents:?} has too many elements");
-        Ok(if extents.contains(&0) { 0 } else { room })
+        Ok(if empty { 0 } else { room })
     }
 
     /// The shape that both operands broadcast to, by NumPy's rule.
@@ -53,9 +59,13 @@ impl Shape {
 
 /// A copy that spares the usual few items a call of `memcpy`, which costs more than they do.
 #[inline(always)]
-pub(crate) fn small<T: Copy + Default>(items: &[T]) -> SmallVec<[T; 5]> {
+pub(crate) fn small<T: Copy + Default>(items: &[T]) -> SmallVec<[T; INLINE]> {
     let padded = std::array::from_fn(|n| items.get(n).copied().unwrap_or_default());
-    if items.len() <= 5 { SmallVec::from_buf_and_len(padded, items.len()) } else { items.into() }
+    if items.len() <= INLINE {
+        SmallVec::from_buf_and_len(padded, items.len())
+    } else {
+        items.into()
+    }
 }
 
 /// The position of `axis` among `rank` axes; a negative one counts from the end.

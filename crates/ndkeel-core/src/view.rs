@@ -4,10 +4,11 @@ use std::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
+use crate::shape::INLINE;
 use crate::{Result, Shape, ensure};
 
 /// The step between neighbours along each axis, in elements.
-pub type Strides = SmallVec<[isize; 5]>;
+pub type Strides = SmallVec<[isize; INLINE]>;
 
 /// Where a tensor's elements lie in its memory: element `i` is at `offset + Σ i[k] · strides[k]`.
 ///
@@ -18,6 +19,32 @@ pub struct View<'a> {
     pub(crate) shape: &'a [usize],
     pub(crate) strides: &'a [isize],
     pub(crate) offset: usize,
+    pub(crate) run: Run,
+}
+
+/// The number of elements, if they lie one after another. Most views are like that, and with this
+/// known the questions about them need no loop.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Run(usize);
+
+impl Run {
+    const BROKEN: Self = Self(usize::MAX);
+
+    #[inline]
+    pub(crate) fn whole(len: usize) -> Self {
+        Self(len)
+    }
+
+    /// The shape is within the limits.
+    #[inline]
+    pub(crate) fn of(shape: &[usize], strides: &[isize]) -> Self {
+        let (mut len, mut even) = (1, true);
+        for (&extent, &stride) in shape.iter().zip(strides).rev() {
+            even &= extent == 1 || stride == len as isize;
+            len *= extent;
+        }
+        if even || len == 0 { Self(len) } else { Self::BROKEN }
+    }
 }
 
 impl<'a> View<'a> {
@@ -38,7 +65,7 @@ impl<'a> View<'a> {
             Shape,
             "{shape:?} with strides {strides:?} at offset {offset} reaches outside memory"
         );
-        Ok(Self { shape, strides, offset })
+        Ok(Self { shape, strides, offset, run: Run::of(shape, strides) })
     }
 
     /// The extent along each axis.
@@ -68,13 +95,13 @@ impl<'a> View<'a> {
     /// The number of elements.
     #[inline]
     pub fn len(self) -> usize {
-        self.shape.iter().product()
+        if self.is_contiguous() { self.run.0 } else { product(self.shape) }
     }
 
     /// Whether there are no elements.
     #[inline]
     pub fn is_empty(self) -> bool {
-        self.shape.contains(&0)
+        self.run.0 == 0
     }
 
     /// The extent and stride of each axis that has more than one element, outermost first.
@@ -86,35 +113,24 @@ impl<'a> View<'a> {
     /// Whether the elements lie one after another in row-major order.
     #[inline]
     pub fn is_contiguous(self) -> bool {
-        let next = |run: isize, (extent, stride)| (stride == run).then(|| run * extent as isize);
-        self.steps().rev().try_fold(1, next).is_some() || self.is_empty()
+        self.run != Run::BROKEN
     }
 
     /// The smallest range of positions that holds every element.
     #[inline]
     pub fn span(self) -> Range<usize> {
-        let (mut first, mut last) = (self.offset as isize, self.offset as isize);
-        for (&extent, &stride) in self.shape.iter().zip(self.strides) {
-            if extent == 0 {
-                return 0..0;
-            }
-            let reach = (extent - 1) as isize * stride;
-            (first, last) = (first + reach.min(0), last + reach.max(0));
+        match self.run {
+            Run(0) => 0..0,
+            Run::BROKEN => span(self.shape, self.strides, self.offset),
+            Run(len) => self.offset..self.offset + len,
         }
-        first as usize..last as usize + 1
     }
 
     /// Whether no two elements can share a position. It is exact for any view made by permuting,
     /// flipping, slicing and broadcasting, and errs toward `false` for others.
     #[inline]
     pub fn is_distinct(self) -> bool {
-        if self.is_contiguous() {
-            return true;
-        }
-        let mut axes: SmallVec<[_; 8]> = self.steps().map(|(n, s)| (s.unsigned_abs(), n)).collect();
-        axes.sort_unstable();
-        let next = |reach, &(stride, n)| (stride > reach).then(|| reach + stride * (n - 1));
-        axes.iter().try_fold(0usize, next).is_some()
+        self.is_contiguous() || is_distinct(self.shape, self.strides)
     }
 
     /// The strides with which to walk this view as if it had `shape`, which it must broadcast to.
@@ -142,4 +158,31 @@ impl<'a> View<'a> {
     pub fn offsets(self) -> impl ExactSizeIterator<Item = usize> + 'a {
         (0..self.len()).map(move |index| self.position(index))
     }
+}
+
+// The answers for views with gaps, which are never empty. They take a view's parts, so that the
+// callers can keep it in registers.
+
+#[inline(never)]
+fn product(shape: &[usize]) -> usize {
+    shape.iter().product()
+}
+
+#[inline(never)]
+fn span(shape: &[usize], strides: &[isize], offset: usize) -> Range<usize> {
+    let (mut first, mut last) = (offset as isize, offset as isize);
+    for (&extent, &stride) in shape.iter().zip(strides) {
+        let reach = (extent - 1) as isize * stride;
+        (first, last) = (first + reach.min(0), last + reach.max(0));
+    }
+    first as usize..last as usize + 1
+}
+
+#[inline(never)]
+fn is_distinct(shape: &[usize], strides: &[isize]) -> bool {
+    let axes = strides.iter().map(|stride| stride.unsigned_abs()).zip(shape.iter().copied());
+    let mut axes: SmallVec<[_; 8]> = axes.filter(|axis| axis.1 > 1).collect();
+    axes.sort_unstable();
+    let next = |reach, &(stride, n)| (stride > reach).then(|| reach + stride * (n - 1));
+    axes.iter().try_fold(0usize, next).is_some()
 }

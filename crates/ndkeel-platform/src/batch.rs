@@ -5,11 +5,11 @@ use std::{fmt, ops::Range};
 
 use ahash::AHashMap;
 use ndkeel_core::{Error, Layout, Result, ensure};
-use ndkeel_memory::{Access, BorrowSet};
+use ndkeel_memory::BorrowSet;
 use ndkeel_ops::Op;
 use ndkeel_surface::{Array, Job, Planner, Schedule, Surface};
 
-use crate::executor::Route;
+use crate::executor::{Route, guarded};
 use crate::{Compiled, Executor, Explanation, Invocation, Launch, Stage};
 
 /// Jobs that one party runs: a stretch of the backend's, or one job of a helper or of the host.
@@ -139,12 +139,13 @@ impl Batch {
         Explanation::of(self)
     }
 
-    /// Changes a resizable job, as [`Schedule::resize`] does.
+    /// Gives a resizable job, named by its position in the surface, new layouts within the same
+    /// blocks: outputs first.
     pub fn resize(&mut self, origin: usize, layouts: &[Layout]) -> Result<()> {
         self.schedule.resize(origin, layouts)?.into_iter().try_for_each(|n| self.reroute(n))
     }
 
-    /// Puts another array in the place of a recorded one, as [`Schedule::bind`] does.
+    /// Puts `new` in the place of the recorded array `old`, whose dtype, shape and strides it has.
     pub fn bind(&mut self, old: Array<'_>, new: Array<'_>) -> Result<()> {
         new.block().allocate()?;
         let jobs = self.schedule.bind(old, new)?;
@@ -213,13 +214,8 @@ fn borrows(
     schedule: &Schedule,
     routes: &AHashMap<usize, Route>,
 ) -> Result<BorrowSet> {
-    // Foreign code gets zeros, so that what it fails to write is nobody else's data.
     let foreign = routes.values().any(|route| !route.is_builtin());
-    let guarded = |(block, access)| match access {
-        Access::Overwrite if foreign => (block, Access::Write),
-        _ => (block, access),
-    };
-    BorrowSet::new(executor.backend().context(), schedule.accesses().map(guarded))
+    BorrowSet::new(executor.backend().context(), schedule.accesses().map(|it| guarded(it, foreign)))
 }
 
 #[cold]

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ndkeel_core::{Result, ensure, error};
-use ndkeel_memory::{Access, Borrow};
+use ndkeel_memory::{Access, Block, Borrow};
+use ndkeel_ops::Action;
 use ndkeel_ops::random::Key;
-use ndkeel_ops::{Action, Type};
 use ndkeel_surface::{Job, Surface};
 
 use crate::helper::Registered;
@@ -106,12 +106,8 @@ impl Executor {
             }
             route => route,
         };
-        // Foreign code gets zeros, so that what it fails to write is nobody else's data.
-        let guarded = |(block, access)| match (access, route) {
-            (Access::Overwrite, Some(route)) if !route.is_builtin() => (block, Access::Write),
-            _ => (block, access),
-        };
-        let mut borrow = Borrow::take(job.accesses().map(guarded))?;
+        let foreign = route.is_some_and(|route| !route.is_builtin());
+        let mut borrow = Borrow::take(job.accesses().map(|it| guarded(it, foreign)))?;
         let key = key.unwrap_or_else(|| self.draw(job.action().draws().into()));
         match route {
             _ if job.is_empty() => {}
@@ -146,9 +142,7 @@ impl Executor {
         let custom = job.action() == Action::Custom;
         if custom {
             let inputs: Vec<_> = job.inputs().iter().map(|input| input.ty()).collect();
-            let result = self.registry.resolve(op, &inputs, job.args())?;
-            let (result, output) = (Type::new(result.dtype(), result.shape()), job.output());
-            ensure!(result == output.ty(), Shape, "gives {result}, but the output is {output}");
+            self.registry.resolve(op, &inputs, job.args())?.ensure_fits(job.output().ty())?;
         }
         let mut declined = Vec::new();
         for helper in self.registry.candidates(op, device.engine()).iter().flat_map(|it| it.iter())
@@ -226,4 +220,10 @@ impl Executor {
         self.invoke(helper, job, key)?;
         shadow.compare(job, borrow).map_err(|error| helper.blame(error))
     }
+}
+
+/// Foreign code gets zeros, so that what it fails to write is nobody else's data.
+#[inline]
+pub(crate) fn guarded((block, access): (&Block, Access), foreign: bool) -> (&Block, Access) {
+    (block, if foreign && access == Access::Overwrite { Access::Write } else { access })
 }

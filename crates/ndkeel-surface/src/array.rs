@@ -20,21 +20,12 @@ impl<'a> Array<'a> {
     /// Checks that the view fits the block.
     #[inline(always)]
     pub fn new(block: &'a Block, dtype: DType, view: View<'a>) -> Result<Self> {
-        let array = Self { block, dtype, view };
         let address = block.host_ptr().map_or(block.offset(), |start| start.addr().get());
-        if array.bytes().end > block.len() || address & (dtype.size() - 1) != 0 {
-            return Err(array.misfit());
+        let end = view.span().end * dtype.size();
+        if end > block.len() || address & (dtype.size() - 1) != 0 {
+            return Err(misfit(block, dtype, view.shape(), end));
         }
-        Ok(array)
-    }
-
-    #[cold]
-    fn misfit(self) -> Error {
-        let (Self { block, dtype, .. }, end) = (self, self.bytes().end);
-        match block.len() {
-            len if end > len => error!(Shape, "{self} reaches byte {end} of a block of {len}"),
-            _ => error!(Argument, "{block} is not aligned for {dtype}"),
-        }
+        Ok(Self { block, dtype, view })
     }
 
     /// The memory.
@@ -76,7 +67,7 @@ impl<'a> Array<'a> {
 
     /// Whether the elements are all of the block, in order.
     #[inline]
-    pub fn fills_block(self) -> bool {
+    pub(crate) fn fills_block(self) -> bool {
         self.view.len() * self.dtype.size() == self.block.len() && self.view.is_contiguous()
     }
 
@@ -91,9 +82,19 @@ impl<'a> Array<'a> {
     }
 
     /// Whether the two might share a byte. Disjoint rows or columns of one tensor do not.
-    #[inline]
+    #[inline(always)]
     pub fn may_overlap(self, other: Array<'_>) -> bool {
         self.block.same_root(other.block) && footprint::may_overlap(self, other)
+    }
+}
+
+#[cold]
+fn misfit(block: &Block, dtype: DType, shape: &[usize], end: usize) -> Error {
+    match block.len() {
+        len if end > len => {
+            error!(Shape, "{dtype}{shape:?} reaches byte {end} of a block of {len}")
+        }
+        _ => error!(Argument, "{block} is not aligned for {dtype}"),
     }
 }
 

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use crate::{Array, Chain};
 
 /// The first half of making a job: a built-in op with valid inputs, and so a known result.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Call<'a> {
     op: Op,
@@ -22,7 +23,7 @@ impl<'a> Call<'a> {
     /// Applies the op's shape rule.
     #[inline(always)]
     pub fn new(op: Op, inputs: &'a [Array<'a>], args: Args<'a>) -> Result<Self> {
-        let result = match *inputs {
+        let result = match inputs {
             [a] => op.resolve(&[a.ty()], args),
             [a, b] => op.resolve(&[a.ty(), b.ty()], args),
             _ => op.resolve(&types(inputs), args),
@@ -53,14 +54,7 @@ impl<'a> Call<'a> {
     fn check_result(&self, outputs: &[Array<'_>]) -> Result<()> {
         let (given, needed) = (outputs.len(), self.op.updates().max(1));
         ensure!(given == needed, Argument, "has {given} outputs and needs {needed}");
-        let (output, result) = (outputs[0], Type::new(self.result.dtype(), self.result.shape()));
-        ensure!(
-            output.dtype == result.dtype(),
-            DType,
-            "gives {result}, but the output is {output}"
-        );
-        let same_shape = output.shape().iter().eq(result.shape());
-        ensure!(same_shape, Shape, "gives {result}, but the output is {output}");
+        self.result.ensure_fits(outputs[0].ty())?;
         let mut updated = outputs.iter().zip(self.inputs).take(self.op.updates());
         ensure!(
             updated.all(|(a, b)| a.is_same(*b)),
@@ -118,6 +112,7 @@ impl<'a> Job<'a> {
 
     /// The same job over other arrays of the same dtypes and shapes, such as copies on another
     /// device.
+    #[doc(hidden)]
     pub fn over<'b>(&self, outputs: &'b [Array<'b>], inputs: &'b [Array<'b>]) -> Result<Job<'b>>
     where
         'a: 'b,
@@ -196,6 +191,7 @@ impl<'a> Job<'a> {
     }
 
     /// What it needs of each block when it runs alone.
+    #[doc(hidden)]
     #[inline]
     pub fn accesses(&self) -> impl Iterator<Item = (&'a ndkeel_memory::Block, Access)> {
         let (outputs, inputs) = self.split();
@@ -206,6 +202,7 @@ impl<'a> Job<'a> {
     }
 
     /// Puts the op's name before an error's message, and its inputs after.
+    #[doc(hidden)]
     #[cold]
     pub fn blame(&self, error: Error) -> Error {
         self.op.blame(error, &types(self.inputs()))
@@ -224,17 +221,17 @@ impl<'a> Job<'a> {
 #[inline(always)]
 fn check_memory(op: Op, action: Action, outputs: &[Array<'_>], inputs: &[Array<'_>]) -> Result<()> {
     let context = outputs[0].block.context();
-    for (k, &output) in outputs.iter().enumerate() {
+    for (k, output) in outputs.iter().enumerate() {
         ensure!(output.view.is_distinct(), Overlap, "the output overlaps itself");
-        for &other in &outputs[..k] {
+        for other in &outputs[..k] {
             other.block.context().ensure_same(output.block.context())?;
-            ensure!(!output.may_overlap(other), Overlap, "two outputs overlap");
+            ensure!(!output.may_overlap(*other), Overlap, "two outputs overlap");
         }
-        for (n, &input) in inputs.iter().enumerate() {
+        for (n, input) in inputs.iter().enumerate() {
             context.ensure_same(input.block.context())?;
-            if output.may_overlap(input) {
+            if input.block.same_root(output.block) && output.may_overlap(*input) {
                 let in_place = is_elementwise(action) || n == k && n < op.updates();
-                let exact = in_place && output.is_same(input);
+                let exact = in_place && output.is_same(*input);
                 ensure!(exact, Overlap, "the output overlaps input {n}");
             }
         }

@@ -1,5 +1,7 @@
 //! The one way from a call on tensors to a job, which runs now or is recorded.
 
+use std::sync::Arc;
+
 use ndkeel_core::{DType, ErrorKind, Layout, Result, ensure, error};
 use ndkeel_ops::{Args, Family, Kind, Op, Resolved, Type};
 use ndkeel_surface::{Array, Call, Job};
@@ -17,18 +19,6 @@ impl Runtime {
     /// [parameters](Op::params). The typed methods and [`call`](Self::call) are the easier ways.
     pub fn apply(&self, op: Op, inputs: &[&dyn Operand], args: Args<'_>) -> Result<Tensor> {
         self.dispatch(op, &inputs.iter().map(|it| it.input()).collect::<Few<_>>(), args, None)
-    }
-
-    /// Like [`apply`](Self::apply), but writes the result into `out`.
-    pub fn apply_into(
-        &self,
-        out: &Tensor,
-        op: Op,
-        inputs: &[&dyn Operand],
-        args: Args<'_>,
-    ) -> Result<()> {
-        let inputs: Few<_> = inputs.iter().map(|it| it.input()).collect();
-        self.dispatch(op, &inputs, args, Some(out)).map(drop)
     }
 
     #[inline]
@@ -55,17 +45,16 @@ impl Runtime {
         out: Option<&Tensor>,
     ) -> Result<Tensor> {
         let mut numbers = Few::new();
-        for input in inputs {
-            let dtype = || number_dtype(op, inputs, args, out);
+        for input in inputs.iter().filter(|input| !matches!(input, Input::Tensor(_))) {
+            let dtype = number_dtype(op, inputs, args, out).map_err(|error| error.context(op))?;
             let block = match *input {
                 Input::Tensor(_) => continue,
-                Input::Parameter(cell) => dtype().and_then(|dtype| cell.block(dtype)),
-                Input::Number(number) => dtype().and_then(|dtype| {
-                    self.constants().scalar(dtype, number.to_bits_checked(dtype)?)
-                }),
+                Input::Parameter(cell) => cell.block(dtype),
+                Input::Number(number) => (number.to_bits_checked(dtype))
+                    .and_then(|bits| self.constants().scalar(dtype, bits)),
             };
             let block = block.map_err(|error| error.context(op))?;
-            numbers.push(Tensor::new(self, block, dtype()?, Layout::contiguous([])?));
+            numbers.push(Tensor::new(self, block, dtype, Layout::contiguous([])?));
         }
         let mut numbers = numbers.iter();
         let tensors = inputs.iter().filter_map(|input| match input {
@@ -110,12 +99,18 @@ impl Runtime {
         let call = Call::new(op, arrays, args)?;
         let result = match out {
             Some(out) => out.clone(),
-            None => self.fresh(op, call.result().dtype(), call.result().shape(), recording)?,
+            None => {
+                let (dtype, shape) = (call.result().dtype(), call.result().shape());
+                let layout = match inputs.first().filter(|it| is_row_major(&it.layout, shape)) {
+                    Some(input) => input.layout.clone(),
+                    None => Layout::contiguous(shape)?.into(),
+                };
+                self.fresh(op, dtype, layout, recording)?
+            }
         };
         let outputs = [result.array()?];
         match call.job(&outputs) {
-            Ok(ref job) if recording => self.recordings().push(job, [].into_iter())?,
-            Ok(ref job) => self.executor().run(job)?,
+            Ok(ref job) => self.submit(job, [].into_iter(), recording)?,
             Err(error) if error.kind() != ErrorKind::Overlap => return Err(error),
             Err(_) => return self.issue_unusual(op, inputs, args, out, recording),
         }
@@ -138,15 +133,8 @@ impl Runtime {
             let types = inputs.iter().zip(&layouts).map(|(it, at)| Type::new(it.dtype, at.shape()));
             let result = self.helpers().resolve(op, &types.collect::<Few<_>>(), args)?;
             if let Some(out) = out {
-                let layout = out.layout_at(point)?;
-                let have = Type::new(out.dtype, layout.shape());
-                let want = Type::new(result.dtype(), result.shape());
-                ensure!(
-                    have.dtype() == want.dtype(),
-                    DType,
-                    "{op}: gives {want}, but the output is {have}"
-                );
-                ensure!(have == want, Shape, "{op}: gives {want}, but the output is {have}");
+                let fits = result.ensure_fits(Type::new(out.dtype, out.layout_at(point)?.shape()));
+                fits.map_err(|error| error.context(op))?;
             }
             Ok(result)
         };
@@ -159,7 +147,9 @@ impl Runtime {
             Moving::of_result(parameters, |at| Layout::contiguous(resolve(at)?.shape()))?;
         let result = match out {
             Some(out) => out.clone(),
-            None => self.fresh(op, dtype, room.shape(), recording)?.following(moving)?,
+            None => self
+                .fresh(op, dtype, Layout::contiguous(room.shape())?.into(), recording)?
+                .following(moving)?,
         };
 
         let output = result.array()?;
@@ -180,11 +170,8 @@ impl Runtime {
 
         let arrays = inputs.iter().map(Tensor::array).collect::<Result<Few<_>>>()?;
         let outputs = [output];
-        let job = Job::new(op, &outputs, &arrays, args)?;
-        match recording {
-            true => self.recordings().push(&job, [&result].into_iter().chain(&inputs))?,
-            false => self.executor().run(&job)?,
-        }
+        let tensors = [&result].into_iter().chain(&inputs);
+        self.submit(&Job::new(op, &outputs, &arrays, args)?, tensors, recording)?;
         Ok(result)
     }
 
@@ -200,23 +187,39 @@ impl Runtime {
     ) -> Result<Tensor> {
         let arrays = inputs.iter().map(|it| it.array()).collect::<Result<Few<_>>>()?;
         let outputs = [out.unwrap_or(inputs[0]).array()?, arrays[1]];
-        let job = Job::new(op, &outputs, &arrays, args)?;
-        match recording {
-            true => self.recordings().push(&job, inputs[..2].iter().chain(inputs).copied())?,
-            false => self.executor().run(&job)?,
-        }
+        let tensors = inputs[..2].iter().chain(inputs).copied();
+        self.submit(&Job::new(op, &outputs, &arrays, args)?, tensors, recording)?;
         Ok(inputs[0].clone())
+    }
+
+    /// Records a job over `tensors`, outputs first, or runs it.
+    #[inline(always)]
+    fn submit<'a>(
+        &self,
+        job: &Job<'_>,
+        tensors: impl Iterator<Item = &'a Tensor> + Clone,
+        recording: bool,
+    ) -> Result<()> {
+        if recording { self.recordings().push(job, tensors) } else { self.executor().run(job) }
     }
 
     /// An unwritten tensor for a result.
     #[inline(always)]
-    fn fresh(&self, op: Op, dtype: DType, shape: &[usize], recording: bool) -> Result<Tensor> {
-        let (layout, context) = (Layout::contiguous(shape)?, self.context());
-        let bytes = layout.view().len() * dtype.size();
+    fn fresh(&self, op: Op, dtype: DType, layout: Arc<Layout>, recording: bool) -> Result<Tensor> {
+        let (bytes, context) = (layout.view().len() * dtype.size(), self.context());
         let block = if recording { context.block(bytes) } else { context.scoped_block(bytes) };
-        let block = block.map_err(|error| op.blame(error, &[Type::new(dtype, shape)]))?;
+        let block = block.map_err(|error| op.blame(error, &[Type::new(dtype, layout.shape())]))?;
         Ok(Tensor::new(self, block, dtype, layout))
     }
+}
+
+/// Whether `layout` is that of a new tensor of this shape. Only the strides of axes with more than
+/// one element are sure to be, so there must be no others.
+#[inline(always)]
+fn is_row_major(layout: &Layout, shape: &[usize]) -> bool {
+    let (view, mut extents) = (layout.view(), layout.shape().iter().zip(shape));
+    (view.is_contiguous() && view.offset() == 0 && view.rank() == shape.len())
+        && extents.all(|(own, wanted)| own == wanted && *own > 1)
 }
 
 fn is_elementwise(op: Op) -> bool {

@@ -56,7 +56,8 @@ impl Recordings {
         let pushed = self.with(|Recording { surface, resizable, .. }| {
             surface.push(job)?;
             if tensors.clone().any(|tensor| tensor.moving.is_some()) {
-                let arrays = tensors.map(|it| (it.layout.clone(), it.moving.clone())).collect();
+                let arrays =
+                    tensors.map(|it| (Layout::clone(&it.layout), it.moving.clone())).collect();
                 resizable.push(Resizable { job: surface.len() - 1, arrays });
             }
             Ok(())

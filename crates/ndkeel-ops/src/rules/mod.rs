@@ -13,7 +13,7 @@ pub(crate) mod views;
 
 use std::fmt;
 
-use ndkeel_core::{DType, Error, Result, Shape, ensure, error};
+use ndkeel_core::{DType, Error, ErrorKind, Result, Shape, ensure, error};
 
 use crate::catalogue::Entry;
 use crate::{Action, Args, Kind, Literal, Op};
@@ -84,6 +84,21 @@ impl Resolved {
     pub fn action(&self) -> Action {
         self.action
     }
+
+    /// Fails unless `output` has the result's dtype and shape.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn ensure_fits(&self, output: Type<'_>) -> Result<()> {
+        let fits = output.dtype == self.dtype && output.shape.iter().eq(self.shape.iter());
+        if fits { Ok(()) } else { Err(self.misfit(output)) }
+    }
+
+    #[cold]
+    fn misfit(&self, output: Type<'_>) -> Error {
+        let kind = if output.dtype == self.dtype { ErrorKind::Shape } else { ErrorKind::DType };
+        let result = Type::new(self.dtype, &self.shape);
+        Error::new(kind, format!("gives {result}, but the output is {output}"))
+    }
 }
 
 impl Op {
@@ -97,6 +112,7 @@ impl Op {
     }
 
     /// Puts the op's name before an error's message, and its operands after.
+    #[doc(hidden)]
     #[cold]
     pub fn blame(self, error: Error, inputs: &[Type<'_>]) -> Error {
         /// More operands than this would bury the cause.

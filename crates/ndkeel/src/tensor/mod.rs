@@ -33,7 +33,8 @@ pub struct Tensor {
     pub(crate) block: Block,
     pub(crate) dtype: DType,
     /// If the layout follows parameters, the one at their greatest values.
-    pub(crate) layout: Layout,
+    /// It is shared, so that a tensor is cheap to move and a result can take its operand's.
+    pub(crate) layout: Arc<Layout>,
     pub(crate) moving: Option<Arc<Moving>>,
 }
 
@@ -48,8 +49,13 @@ pub struct Directed<'a> {
 
 impl Tensor {
     #[inline]
-    pub(crate) fn new(runtime: &Runtime, block: Block, dtype: DType, layout: Layout) -> Self {
-        Self { runtime: runtime.clone(), block, dtype, layout, moving: None }
+    pub(crate) fn new(
+        runtime: &Runtime,
+        block: Block,
+        dtype: DType,
+        layout: impl Into<Arc<Layout>>,
+    ) -> Self {
+        Self { runtime: runtime.clone(), block, dtype, layout: layout.into(), moving: None }
     }
 
     /// The runtime that it belongs to.
@@ -94,7 +100,7 @@ impl Tensor {
 
     /// Where its elements lie in its [block](Self::block).
     pub fn layout(&self) -> Layout {
-        self.layout_at(&moving::current).unwrap_or_else(|_| self.layout.clone())
+        self.layout_at(&moving::current).unwrap_or_else(|_| Layout::clone(&self.layout))
     }
 
     /// Its memory.
@@ -127,7 +133,9 @@ impl Tensor {
     }
 
     pub(crate) fn layout_at(&self, point: Point<'_>) -> Result<Layout> {
-        self.moving.as_ref().map_or_else(|| Ok(self.layout.clone()), |moving| moving.at(point))
+        self.moving
+            .as_ref()
+            .map_or_else(|| Ok(Layout::clone(&self.layout)), |moving| moving.at(point))
     }
 
     pub(crate) fn parameters(&self) -> impl Iterator<Item = &Integer> {
@@ -147,7 +155,7 @@ impl Tensor {
         let Some(layout) = moving.as_ref().map(|it| it.at(&moving::greatest)) else {
             return Ok(self);
         };
-        Ok(Self { layout: layout?, moving, ..self })
+        Ok(Self { layout: layout?.into(), moving, ..self })
     }
 
     fn with_layout(&self, layout: Layout) -> Self {
