@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 
 use ndkeel_constants::ConstantCache;
 use ndkeel_core::{Result, ensure};
-use ndkeel_memory::Context;
+use ndkeel_memory::{Context, Reclaim};
 use ndkeel_ops::Action;
 use ndkeel_platform::{Backend, Compiled, Invocation, Stage, Verdict};
 use ndkeel_surface::Job;
@@ -17,7 +17,7 @@ use crate::isa::{Isa, Level};
 use crate::kernel::Slot;
 use crate::lowering::Lowering;
 use crate::program::CpuProgram;
-use crate::timetable::{Memory, Timetable, WORTH_SHARING};
+use crate::timetable::{Memory, Openings, Timetable, WORTH_SHARING};
 
 /// The most threads that may be asked for.
 const MOST_THREADS: usize = 1024;
@@ -83,6 +83,15 @@ impl Machine {
     }
 }
 
+impl Reclaim for Machine {
+    fn reclaim(&self, _wanted: usize) -> bool {
+        // The caller may be the one who is working at the first desk.
+        let (mut first, mut spares) = (self.desk.try_lock(), self.spare_desks.lock());
+        let desks = first.as_deref_mut().into_iter().chain(spares.iter_mut());
+        desks.map(|desk| desk.memory.give_back()).filter(|&freed| freed).count() > 0
+    }
+}
+
 /// The built-in kernels for the host's processor.
 ///
 /// It owns its threads, which start with the first work that is worth sharing and end with it and
@@ -109,13 +118,15 @@ impl CpuBackend {
             "the CPU cannot use the memory of {}",
             context.device()
         );
-        Ok(Self(Arc::new(Machine {
+        let machine = Arc::new(Machine {
             level: Level::choose(isa)?,
             constants: ConstantCache::new(&context),
             crew: Crew::new(threads),
             desk: Mutex::default(),
             spare_desks: Mutex::default(),
-        })))
+        });
+        context.add_reclaim(Arc::<Machine>::downgrade(&machine));
+        Ok(Self(machine))
     }
 
     /// The instruction set that its kernels use.
@@ -141,8 +152,9 @@ impl CpuBackend {
         self.0.with_desk(|Desk { memory, slot, timetable }| {
             lowering.lower(call.job(), slot)?;
             timetable.clear();
-            timetable.add_wave(slot.get().map(|kernel| (0, kernel)).into_iter());
-            let outcome = timetable.provide(memory, crew).and_then(|()| {
+            timetable
+                .add_wave(slot.get().map(|kernel| (0, kernel, Openings::default())).into_iter());
+            let outcome = timetable.provide(memory, &self.0).and_then(|()| {
                 // SAFETY: an invocation holds its job's borrows, and the kernel is that job's.
                 unsafe { timetable.run(crew, memory) }.map_err(|(_, error)| error)
             });

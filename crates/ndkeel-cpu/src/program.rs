@@ -12,7 +12,7 @@ use crate::backend::Machine;
 use crate::elementwise;
 use crate::kernel::Slot;
 use crate::lowering::Lowering;
-use crate::timetable::Timetable;
+use crate::timetable::{Openings, Timetable};
 
 /// The output elements from which an epilogue pays. A smaller product is still in L1 when its
 /// elementwise job runs on its own.
@@ -33,6 +33,7 @@ enum Tie {
 struct Lowered {
     slot: Slot,
     tie: Tie,
+    openings: Openings,
 }
 
 pub(crate) struct CpuProgram {
@@ -67,7 +68,7 @@ impl CpuProgram {
         // Whatever a launch would have to allocate or start is ready before the first one.
         program
             .machine
-            .with_desk(|desk| program.timetable.provide(&mut desk.memory, &program.machine.crew))?;
+            .with_desk(|desk| program.timetable.provide(&mut desk.memory, &program.machine))?;
         if program.timetable.is_shareable() {
             program.machine.crew.start();
         }
@@ -91,6 +92,7 @@ impl CpuProgram {
         let outcome =
             Lowering { level, constants, key, epilogue, resizable: stage.is_resizable(n) }
                 .lower(&job, &mut self.jobs[n].slot);
+        self.jobs[n].openings = Openings::of(&job);
         outcome.map(|()| job.action()).map_err(|error| job.blame(error))
     }
 
@@ -98,7 +100,9 @@ impl CpuProgram {
         self.timetable.clear();
         for wave in stage.waves() {
             let own = wave.filter(|&n| !matches!(self.jobs[n].tie, Tie::Epilogue(_)));
-            self.timetable.add_wave(own.filter_map(|n| Some((n, self.jobs[n].slot.get()?))));
+            self.timetable.add_wave(
+                own.filter_map(|n| Some((n, self.jobs[n].slot.get()?, self.jobs[n].openings))),
+            );
         }
     }
 }
@@ -118,7 +122,7 @@ impl Program for CpuProgram {
             self.arrange(stage);
         }
         self.machine.with_desk(|desk| {
-            self.timetable.provide(&mut desk.memory, &self.machine.crew)?;
+            self.timetable.provide(&mut desk.memory, &self.machine)?;
             // SAFETY: a launch holds the stage's borrows, and every job that changed is lowered anew.
             let outcome = unsafe { self.timetable.run(&self.machine.crew, &mut desk.memory) };
             outcome.map_err(|(n, error)| stage.job(n).blame(error))

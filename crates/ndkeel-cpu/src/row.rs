@@ -1,16 +1,20 @@
-//! The two loops over a contiguous row from which reductions and normalisations are made.
+//! The loops over a contiguous row from which reductions and normalisations are made.
 //!
-//! Both are inlined into a function that is compiled for a level. They take closures, which must be
+//! All are inlined into a function that is compiled for a level. They take closures, which must be
 //! inlined too.
 #![allow(unsafe_code)]
 
 use crate::isa::{Isa, Simd};
 use crate::lanes::LANES;
 use crate::real::Real;
+use crate::stream::look_ahead;
 
 /// Independent accumulators: four AVX2 vectors of float32, which hides the latency of an addition.
 const WIDE: usize = 32;
 const NARROW: usize = 8;
+
+/// The lines that [`fold_abreast`] reads together.
+pub(crate) const ABREAST: usize = WIDE / NARROW;
 
 /// The terms that one set of accumulators takes. Its rounding error grows with this length.
 pub(crate) const BLOCK: usize = 2048;
@@ -23,11 +27,24 @@ pub(crate) fn fold<S: Simd, A: Copy>(
     term: impl Fn(usize) -> A,
     join: impl Fn(A, A) -> A,
 ) -> A {
+    fold_reading::<S, A, ()>(std::ptr::null(), len, identity, term, join)
+}
+
+/// [`fold`], for terms that come from memory at `source`, which it prefetches.
+#[inline(always)]
+pub(crate) fn fold_reading<S: Simd, A: Copy, T>(
+    source: *const T,
+    len: usize,
+    identity: A,
+    term: impl Fn(usize) -> A,
+    join: impl Fn(A, A) -> A,
+) -> A {
     let mut narrow = [identity; NARROW];
     let mut at = 0;
     if const { !matches!(S::ISA, Isa::Portable) } && len >= WIDE {
         let mut wide = [identity; WIDE];
         while at + WIDE <= len {
+            look_ahead(source.wrapping_add(at), WIDE);
             for (lane, sum) in wide.iter_mut().enumerate() {
                 *sum = join(*sum, term(at + lane));
             }
@@ -49,8 +66,43 @@ pub(crate) fn fold<S: Simd, A: Copy>(
         rest = join(rest, term(at));
     }
     // Left to see the last joins, the compiler lays the loops above out in pairs to suit them.
-    let [a, b, c, d, e, f, g, h] = std::hint::black_box(narrow);
-    join(join(join(join(a, e), join(b, f)), join(join(c, g), join(d, h))), rest)
+    join(pairwise(std::hint::black_box(narrow), &join), rest)
+}
+
+/// Joins `term(line, 0..len)` for each of a few lines at once. One core draws half as much again
+/// from memory when it reads several places far apart. The order depends on `len` alone.
+#[inline(always)]
+pub(crate) fn fold_abreast<A: Copy>(
+    len: usize,
+    identity: A,
+    term: impl Fn(usize, usize) -> A,
+    join: impl Fn(A, A) -> A,
+) -> [A; ABREAST] {
+    let (mut totals, whole) = ([identity; ABREAST * NARROW], len - len % NARROW);
+    let mut at = 0;
+    while at < whole {
+        let (mut sums, end) = ([identity; ABREAST * NARROW], whole.min(at + BLOCK / ABREAST));
+        while at < end {
+            for (n, sum) in sums.iter_mut().enumerate() {
+                *sum = join(*sum, term(n / NARROW, at + n % NARROW));
+            }
+            at += NARROW;
+        }
+        for (total, sum) in totals.iter_mut().zip(sums) {
+            *total = join(*total, sum);
+        }
+    }
+    let (totals, mut results) = (std::hint::black_box(totals), [identity; ABREAST]);
+    for (line, (result, lanes)) in results.iter_mut().zip(totals.as_chunks().0).enumerate() {
+        let rest = (whole..len).take(NARROW - 1).fold(identity, |it, at| join(it, term(line, at)));
+        *result = join(pairwise(*lanes, &join), rest);
+    }
+    results
+}
+
+#[inline(always)]
+fn pairwise<A>([a, b, c, d, e, f, g, h]: [A; NARROW], join: impl Fn(A, A) -> A) -> A {
+    join(join(join(a, e), join(b, f)), join(join(c, g), join(d, h)))
 }
 
 /// The sum of `term(0..len)`, in blocks whose sums are added in float64.
@@ -86,6 +138,7 @@ pub(crate) unsafe fn fill<T: Real>(out: *mut T, len: usize, value: impl Fn(usize
         for (lane, slot) in turn.iter_mut().enumerate() {
             *slot = value(at + lane);
         }
+        look_ahead(out.wrapping_add(at), LANES);
         // SAFETY: no turn reaches past `len`.
         unsafe { *out.add(at).cast() = turn };
         next += LANES;

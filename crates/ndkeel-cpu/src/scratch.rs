@@ -3,6 +3,7 @@
 
 use bytemuck::{Pod, Zeroable};
 use ndkeel_core::{Error, ErrorKind, Result};
+use ndkeel_memory::{Charge, Context};
 
 use crate::kernel::Ptr;
 
@@ -18,27 +19,43 @@ unsafe impl Zeroable for Line {}
 // SAFETY: as for `Zeroable`.
 unsafe impl Pod for Line {}
 
+/// Up to this size a buffer is overhead like its thread's stack, and does not count against the
+/// context's limit. Small jobs then work however full the memory is.
+const UNCOUNTED: usize = 1 << 20;
+
 /// Aligned memory that only grows.
 #[derive(Default)]
-pub(crate) struct Buffer(Vec<Line>);
+pub(crate) struct Buffer(Vec<Line>, Option<Charge>);
 
 impl Buffer {
     /// Makes room for `bytes`. The contents are lost if it has to grow.
     #[inline]
-    pub(crate) fn reserve(&mut self, bytes: usize) -> Result<()> {
-        if bytes <= self.len() { Ok(()) } else { self.grow(bytes) }
+    pub(crate) fn reserve(&mut self, bytes: usize, context: &Context) -> Result<()> {
+        if bytes <= self.len() { Ok(()) } else { self.grow(bytes, context) }
     }
 
     #[cold]
-    fn grow(&mut self, bytes: usize) -> Result<()> {
+    fn grow(&mut self, bytes: usize, context: &Context) -> Result<()> {
         // Doubling keeps a length that rises by one each launch from allocating each time.
-        let lines = bytes.div_ceil(LINE).max(2 * self.0.len());
-        self.0 = Vec::new();
-        self.0 = bytemuck::try_zeroed_vec(lines).map_err(|()| {
+        let doubled = bytes.max(2 * self.len());
+        *self = Self::default();
+        let (bytes, charge) = if bytes <= UNCOUNTED {
+            (doubled.min(UNCOUNTED), None)
+        } else {
+            let charge = context.charge(doubled).or_else(|_| context.charge(bytes))?;
+            (charge.bytes(), Some(charge))
+        };
+        let lines = bytemuck::try_zeroed_vec(bytes.div_ceil(LINE)).map_err(|()| {
             let kind = ErrorKind::OutOfMemory { requested: bytes, in_use: 0, limit: usize::MAX };
             Error::new(kind, format!("the host has no room for {bytes} bytes of working memory"))
         })?;
+        *self = Self(lines, charge);
         Ok(())
+    }
+
+    /// Frees it if it counts against the limit, and says whether it did.
+    pub(crate) fn give_back(&mut self) -> bool {
+        self.1.is_some() && std::mem::take(self).len() > 0
     }
 
     #[inline]

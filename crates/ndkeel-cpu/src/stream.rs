@@ -6,11 +6,19 @@
 
 use std::ops::Range;
 
-use crate::isa::Level;
+use crate::isa::{Level, Simd};
 use crate::scratch::LINE;
 
 /// The bytes from which an output would be evicted before its next use on common processors.
 pub(crate) const UNCACHED: usize = 16 << 20;
+
+/// About the bytes that one core can have on their way from memory.
+const AHEAD: usize = 2048;
+
+/// The masks of [`store`]. A test of the address, unlike one of a flag, does not tempt the compiler
+/// to make two copies of the loop around it.
+pub(crate) const STREAMED: usize = LINE / 2 - 1;
+pub(crate) const CACHED: usize = usize::MAX;
 
 /// `write(to, from, bytes)`, for runs that do not overlap. [`fence`] must follow.
 pub(crate) type Streamer = unsafe fn(*mut u8, *const u8, usize);
@@ -39,6 +47,39 @@ pub(crate) fn prefetch(start: *const u8, bytes: Range<usize>) {
         }
         at += LINE;
     }
+}
+
+/// Asks for the line that a loop which is now at `at` will need shortly. The hardware's own
+/// prefetcher stops at each page, and falls behind a loop that does much with each line.
+#[inline(always)]
+pub(crate) fn look_ahead<T>(at: *const T, len: usize) {
+    prefetch(at.cast(), AHEAD..AHEAD + len * size_of::<T>());
+}
+
+/// Stores `value`, past the cache if no bit of `mask` is set in the address. [`fence`] must then
+/// follow before anything else touches it.
+///
+/// # Safety
+///
+/// `to` is writable, and `mask` is [`STREAMED`] or [`CACHED`].
+#[inline(always)]
+pub(crate) unsafe fn store<S: Simd, T>(to: *mut T, value: T, _mask: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if const { !matches!(S::ISA, crate::Isa::Portable) && size_of::<T>().is_multiple_of(LINE / 2) }
+        && to.addr() & _mask == 0
+    {
+        use std::arch::x86_64::{__m256i, _mm256_stream_si256};
+        for at in 0..size_of::<T>() / size_of::<__m256i>() {
+            // SAFETY: the level has AVX, `to` is aligned, and both hold this many vectors.
+            unsafe {
+                let part = (&raw const value).cast::<__m256i>().add(at).read_unaligned();
+                _mm256_stream_si256(to.cast::<__m256i>().add(at), part);
+            }
+        }
+        return;
+    }
+    // SAFETY: the caller's promise.
+    unsafe { to.write(value) }
 }
 
 /// Orders this thread's streaming stores before its later ordinary ones.

@@ -8,11 +8,14 @@
 use std::ops::Range;
 
 use ndkeel_core::{Error, Result};
+use ndkeel_surface::Job;
 use parking_lot::Mutex;
 
+use crate::backend::Machine;
 use crate::crew::Crew;
 use crate::kernel::{Kernel, Needs, Ptr};
 use crate::scratch::{Buffer, Scratch};
+use crate::stream::prefetch;
 
 /// The nanoseconds below which a step stays on one thread. Signalling takes well under one
 /// microsecond; the rest allows for the operands' moving between caches.
@@ -29,6 +32,11 @@ const MOST_CHUNKS: u64 = 4;
 /// step's first job stands for the others.
 const CHUNK_TO_CUT: u64 = 40;
 
+/// How many jobs ahead operands are prefetched, and how many of their bytes. With more, the requests
+/// hold up those of the running job.
+const FETCHED_AHEAD: usize = 3;
+const OPENING: usize = 384;
+
 /// One phase of a job, or all of a job that is too small to share.
 struct Entry {
     kernel: *const dyn Kernel,
@@ -40,6 +48,24 @@ struct Entry {
     end: u64,
     /// Where its shared memory starts.
     shared: usize,
+    openings: Openings,
+}
+
+/// Where a job's first few operands begin, and how many of their bytes to fetch beforehand. A small
+/// job is over before a prefetcher has found its operands, and would mostly wait for memory.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Openings([(usize, u16); 3]);
+
+impl Openings {
+    pub(crate) fn of(job: &Job<'_>) -> Self {
+        let mut openings = Self::default();
+        for (opening, array) in openings.0.iter_mut().zip(job.arrays()) {
+            let start = array.block().host_ptr().map_or(0, |start| start.as_ptr().addr());
+            let bytes = array.bytes();
+            *opening = (start + bytes.start, bytes.len().min(OPENING) as u16);
+        }
+        openings
+    }
 }
 
 // SAFETY: the pointer stands for a shared reference to a kernel, which is `Sync`.
@@ -52,6 +78,14 @@ unsafe impl Sync for Entry {}
 pub(crate) struct Memory {
     threads: Vec<Mutex<Buffer>>,
     shared: Buffer,
+}
+
+impl Memory {
+    /// Frees the buffers that count against the limit, and says whether there were any.
+    pub(crate) fn give_back(&mut self) -> bool {
+        let buffers = self.threads.iter_mut().map(Mutex::get_mut).chain([&mut self.shared]);
+        buffers.map(Buffer::give_back).filter(|&freed| freed).count() > 0
+    }
 }
 
 #[derive(Default)]
@@ -90,18 +124,18 @@ impl Timetable {
     /// Adds kernels that may run together, each with the number that errors will name it by.
     pub(crate) fn add_wave<'a>(
         &mut self,
-        wave: impl Iterator<Item = (usize, &'a dyn Kernel)> + Clone,
+        wave: impl Iterator<Item = (usize, &'a dyn Kernel, Openings)> + Clone,
     ) {
         let (mut phase, mut phases) = (0, 1);
         while phase < phases {
             let (mut end, mut shared) = (0u64, 0usize);
-            for (job, kernel) in wave.clone() {
+            for (job, kernel, openings) in wave.clone() {
                 let needs = kernel.needs();
                 let room = Scratch::room::<u8>(needs.shared);
                 let whole = (needs.phases > 1 || room > 0)
                     .then(|| cost(kernel, needs))
                     .filter(|&cost| cost < WORTH_SHARING);
-                let mut entry = Entry { kernel, job, phase: None, parts: 1, end, shared };
+                let mut entry = Entry { kernel, job, phase: None, parts: 1, end, shared, openings };
                 if let Some(cost) = whole {
                     self.scratch = self.scratch.max(needs.scratch.saturating_add(room));
                     entry.parts = usize::from(phase == 0);
@@ -128,15 +162,16 @@ impl Timetable {
     }
 
     /// Makes `memory` large enough to run with.
-    pub(crate) fn provide(&self, memory: &mut Memory, crew: &Crew) -> Result<()> {
-        let threads = if self.is_shareable() { crew.threads() } else { 1 };
+    pub(crate) fn provide(&self, memory: &mut Memory, machine: &Machine) -> Result<()> {
+        let context = machine.constants.context();
+        let threads = if self.is_shareable() { machine.crew.threads() } else { 1 };
         if memory.threads.len() < threads {
             memory.threads.resize_with(threads, Mutex::default);
         }
         memory.threads[..threads]
             .iter_mut()
-            .try_for_each(|buffer| buffer.get_mut().reserve(self.scratch))?;
-        memory.shared.reserve(self.shared)
+            .try_for_each(|buffer| buffer.get_mut().reserve(self.scratch, context))?;
+        memory.shared.reserve(self.shared, context)
     }
 
     /// Runs every step, or stops after one that fails and names the job.
@@ -233,17 +268,19 @@ unsafe fn run_stretch(
     shared: Ptr,
 ) -> Result<(), (usize, Error)> {
     let Some(stretch) = stretch else {
-        // SAFETY: the caller's promise.
-        return entries
-            .iter()
-            .try_for_each(|entry| unsafe { entry.run(0..entry.parts, buffer, shared) });
+        return entries.iter().enumerate().try_for_each(|(n, entry)| {
+            fetch_after(entries, n);
+            // SAFETY: the caller's promise.
+            unsafe { entry.run(0..entry.parts, buffer, shared) }
+        });
     };
     let first = entries.partition_point(|entry| entry.end <= stretch.start);
     let mut start = first.checked_sub(1).map_or(0, |before| entries[before].end);
-    for entry in entries[first..].iter() {
+    for (n, entry) in entries.iter().enumerate().skip(first) {
         if start >= stretch.end {
             break;
         }
+        fetch_after(entries, n);
         // Neighbouring stretches compute the same boundary, so they cover each part once.
         let boundary = |at: u64| match at {
             _ if at <= start => 0,
@@ -260,6 +297,17 @@ unsafe fn run_stretch(
         start = entry.end;
     }
     Ok(())
+}
+
+/// Prefetches the kernel and the operands of a job that comes soon after the `n`-th.
+#[inline(always)]
+fn fetch_after(entries: &[Entry], n: usize) {
+    let Some(entry) = entries.get(n + FETCHED_AHEAD) else { return };
+    // SAFETY: the kernels are alive while a timetable runs.
+    prefetch(entry.kernel.cast(), 0..size_of_val(unsafe { &*entry.kernel }).min(OPENING));
+    for (start, len) in entry.openings.0 {
+        prefetch(std::ptr::without_provenance(start), 0..len.into());
+    }
 }
 
 impl Entry {

@@ -85,7 +85,7 @@ impl Winograd {
         let key = [inputs, outputs, a, b, c, d, weight.dtype.code().into()];
         let mut buffer = Buffer::default();
         let form = frozen.form(b"winograd", (weight.start.0, key), self.filter_bytes(), |start| {
-            buffer.reserve(self.images.routines.room(self.taps_len()))?;
+            buffer.reserve(self.images.routines.room(self.taps_len()), frozen.cache.context())?;
             // SAFETY: the job that is being lowered has borrowed the weight, and both have room.
             unsafe { self.transform_filters(0..outputs, start, buffer.scratch(Ptr(start))) };
             Ok(())

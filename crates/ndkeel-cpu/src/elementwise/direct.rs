@@ -5,13 +5,13 @@ use std::ops::Range;
 
 use ndkeel_core::Result;
 use ndkeel_ops::Action;
-use ndkeel_surface::Job;
+use ndkeel_surface::{Array, Job};
 
 use crate::isa::Level;
 use crate::kernel::{Kernel, NANOS_PER_BYTE, Phase, Ptr};
 use crate::lanes::{self, Loop};
 use crate::scratch::Scratch;
-use crate::stream::UNCACHED;
+use crate::stream::{UNCACHED, fence};
 use crate::walk::start_of;
 
 /// The elements in a part: whole cache lines for any dtype.
@@ -23,7 +23,8 @@ pub(crate) struct Direct {
     inputs: [Ptr; 3],
     len: usize,
     repeated: u8,
-    in_place: bool,
+    /// Whether the output is written past the cache.
+    streamed: bool,
     /// The nanoseconds for each element.
     each: f32,
 }
@@ -31,7 +32,7 @@ pub(crate) struct Direct {
 impl Direct {
     #[inline(always)]
     pub(crate) fn of(level: Level, job: &Job<'_>) -> Option<Self> {
-        let (output, arrays) = (job.output(), job.inputs());
+        let (output, arrays) = (&job.outputs()[0], job.inputs());
         let dtype = arrays.last()?.dtype();
         let (run, weight) = match job.action() {
             Action::Map(formula) => {
@@ -41,26 +42,27 @@ impl Direct {
             Action::Cast => (lanes::converter(level, dtype, output.dtype()), 0.0),
             _ => return None,
         };
-        let (out, len) = (start_of(output)?, contiguous_len(output.view())?);
+        let run_of = |array: &Array<'_>| {
+            Some((start_of(*array)?, array.view().is_contiguous().then(|| array.view().len())?))
+        };
+        let (out, len) = run_of(output)?;
         let (mut inputs, mut repeated, mut bytes) = ([out; 3], 0, output.dtype().size());
         let mut in_place = false;
-        for (n, (input, &array)) in inputs.iter_mut().zip(arrays).enumerate() {
-            *input = start_of(array)?;
-            in_place |= input.0 == out.0;
+        // A fixed number of turns keeps the addresses in registers.
+        for (n, input) in inputs.iter_mut().enumerate() {
+            let Some(array) = arrays.get(n) else { continue };
+            let (start, own) = run_of(array)?;
+            (*input, in_place) = (start, in_place | (start.0 == out.0));
             // An input that broadcasts to as many elements as it has is not broadcast at all.
-            match contiguous_len(array.view())? {
-                own if own == len => bytes += array.dtype().size(),
+            match own {
+                _ if own == len => bytes += array.dtype().size(),
                 1 => repeated |= 1 << n,
                 _ => return None,
             }
         }
         let each = weight + bytes as f32 * NANOS_PER_BYTE;
-        Some(Self { run, out, inputs, len, repeated, in_place, each })
-    }
-
-    /// Whether the output is best written through the cache.
-    pub(super) fn is_cached(&self) -> bool {
-        self.in_place || self.len * self.run.sizes()[3] < UNCACHED
+        let streamed = !in_place && len * output.dtype().size() >= UNCACHED;
+        Some(Self { run, out, inputs, len, repeated, streamed, each })
     }
 
     #[inline]
@@ -90,18 +92,14 @@ impl Direct {
                         splats[n].write(lanes::splat(self.inputs[n].0, sizes[n])).as_ptr().cast();
                 }
             }
-            self.run.call(self.out.at((start * sizes[3]) as isize), from, len, self.repeated);
+            let out = self.out.at((start * sizes[3]) as isize);
+            if self.streamed {
+                self.run.stream(out, from, len, self.repeated);
+                return fence();
+            }
+            self.run.call(out, from, len, self.repeated);
         }
     }
-}
-
-/// The number of elements, if they lie one after another.
-#[inline(always)]
-fn contiguous_len(view: ndkeel_core::View<'_>) -> Option<usize> {
-    let mut axes = view.shape().iter().zip(view.strides()).rev();
-    axes.try_fold(1, |len, (&extent, &stride)| {
-        (extent == 1 || stride == len as isize).then(|| len * extent)
-    })
 }
 
 impl Kernel for Direct {

@@ -39,7 +39,7 @@ pub(super) struct Geometry {
 
 impl Geometry {
     /// The last operand is an output. With `in_order`, tiles follow its row-major order. With
-    /// `lone`, the program is one step and keeps nothing in L1.
+    /// `lone`, the program passes no run from step to step, so runs need not fit L1.
     pub(super) fn new(operands: &[Operand<'_>], in_order: bool, lone: bool) -> Self {
         let out = &operands[operands.len() - 1];
         let (shape, rank) = (out.shape(), out.view.rank());

@@ -1,13 +1,14 @@
 //! Elementwise jobs, alone or fused.
 //!
 //! One op over contiguous operands is a single call of a loop. Anything else is a short program of
-//! such loops, run over tiles that stay in L1. Each step rounds as it would on its own, so fusion
+//! such loops, run over tiles that stay in L1, or for cheap float32 ops through registers. Each step rounds as it would on its own, so fusion
 //! changes no bits.
 #![allow(unsafe_code)]
 
 mod composite;
 mod direct;
 mod geometry;
+mod registers;
 mod steps;
 mod tiled;
 
@@ -31,7 +32,7 @@ pub(crate) const MOST_OPERANDS: usize = 32;
 
 /// Lowers a job that has a [chain](Job::chain).
 pub(crate) fn lower(level: Level, job: &Job<'_>, slot: &mut Slot) -> Result<()> {
-    if let Some(direct) = Direct::of(level, job).filter(Direct::is_cached) {
+    if let Some(direct) = Direct::of(level, job) {
         slot.put(direct);
         return Ok(());
     }

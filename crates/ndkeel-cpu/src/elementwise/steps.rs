@@ -7,12 +7,13 @@ use smallvec::SmallVec;
 
 use super::MOST_OPERANDS;
 use super::geometry::Geometry;
+use super::registers::{self, Instruction};
 use super::tiled::{Access, Ahead, Step, Stream, Tiled};
 use crate::isa::Level;
 use crate::kernel::NANOS_PER_BYTE;
 use crate::lanes::{self, LANES, Loop, Splat};
 use crate::scratch::{LINE, Scratch};
-use crate::stream::{UNCACHED, streamer};
+use crate::stream::UNCACHED;
 use crate::strided::copier;
 use crate::walk::Operand;
 
@@ -34,6 +35,8 @@ struct Value {
     /// Where it is kept: the value's own number, or that of the output that it is written to.
     home: u8,
     repeated: bool,
+    /// Whether it is an output too large for any cache.
+    uncached: bool,
     tile: Option<u32>,
 }
 
@@ -71,6 +74,7 @@ impl<'a> Assembler<'a> {
             last_use: 0,
             home,
             repeated: false,
+            uncached: false,
             tile: None,
         });
         home
@@ -93,9 +97,17 @@ impl<'a> Assembler<'a> {
             repeated: 0,
             once: false,
             tile: None,
+            streamed: false,
             ahead: Ahead::default(),
+            instruction: None,
         });
         to
+    }
+
+    /// Lets the latest step run in registers, if it is of float32.
+    fn allow(&mut self, instruction: Option<Instruction>, dtype: DType) {
+        let latest = self.steps.len() - 1;
+        self.steps[latest].instruction = instruction.filter(|_| dtype == DType::F32);
     }
 
     /// Applies a formula. Half precision goes through float32 and back.
@@ -108,6 +120,7 @@ impl<'a> Assembler<'a> {
         self.weight += lanes::weight(formula.op(), dtype);
         let result =
             self.emit(run, &wide, if formula.is_test() { DType::Bool } else { dtype.compute() });
+        self.allow(Instruction::of(formula), dtype);
         Ok(if formula.is_test() { result } else { self.narrow(result, dtype) })
     }
 
@@ -140,13 +153,7 @@ impl<'a> Assembler<'a> {
         in_order: bool,
         kernel: &mut Tiled,
     ) {
-        let uncached = |n: usize| {
-            let (inputs, out) = (&self.operands[..self.inputs], &self.operands[n]);
-            let large =
-                n >= self.inputs && !in_order && out.view.len() * out.dtype.size() >= UNCACHED;
-            large && inputs.iter().all(|input| input.start.0 != out.start.0)
-        };
-        let lone = self.steps.len() == 1 && !uncached(self.inputs);
+        let lone = self.steps.len() == 1 || registers::suits(self.level, self.steps);
         let geometry = Geometry::new(self.operands, in_order, lone);
         kernel.reset(&geometry);
         let area = geometry.rows.size * geometry.columns.size;
@@ -161,16 +168,21 @@ impl<'a> Assembler<'a> {
                 across == step
                     && (!geometry.packed || down == step * geometry.across.extent as isize)
             };
-            let access = match streamer(self.level).filter(|_| uncached(n)) {
-                _ if flows(0) => {
-                    let constant = operand.view.steps().all(|(_, step)| step == 0);
-                    let place = kernel.set_aside(size_of::<Splat>());
-                    if constant { Access::Constant(place) } else { Access::Repeated(place) }
-                }
-                Some(stream) if flows(1) => Access::Streamed(stream, kernel.set_aside(run * size)),
-                None if flows(1) => Access::Direct,
-                _ => Access::Staged(copier(self.level, size), kernel.set_aside(area * size)),
+            let access = if flows(0) {
+                let constant = operand.view.steps().all(|(_, step)| step == 0);
+                let place = kernel.set_aside(size_of::<Splat>());
+                if constant { Access::Constant(place) } else { Access::Repeated(place) }
+            } else if flows(1) {
+                Access::Direct
+            } else {
+                Access::Staged(copier(self.level, size), kernel.set_aside(area * size))
             };
+            self.values[n].uncached = !in_order
+                && matches!(access, Access::Direct)
+                && operand.view.len() * size >= UNCACHED
+                && self.operands[..self.inputs]
+                    .iter()
+                    .all(|input| input.start.0 != operand.start.0);
             each += match access {
                 Access::Constant(_) | Access::Repeated(_) => 0.0,
                 Access::Staged(..) => STAGING_COST,
@@ -191,6 +203,8 @@ impl<'a> Assembler<'a> {
         }
         let widest = self.values.iter().map(|value| value.dtype.size()).max().unwrap_or(1);
         self.place(run.max(LANES) * widest, kernel);
+        kernel.streamed = kernel.steps.iter().any(|step| step.streamed);
+        kernel.runner = registers::compile(self.level, &mut kernel.steps);
         kernel.look_ahead();
     }
 
@@ -205,7 +219,9 @@ impl<'a> Assembler<'a> {
         let Value { dtype, home, .. } = self.values[usize::from(result)];
         let taken = early || home != result;
         let written = if taken {
-            self.emit(lanes::mover(self.level, dtype.size()), &[result], dtype)
+            let moved = self.emit(lanes::mover(self.level, dtype.size()), &[result], dtype);
+            self.allow(Some(Instruction::moving()), dtype);
+            moved
         } else {
             result
         };
@@ -218,6 +234,8 @@ impl<'a> Assembler<'a> {
         for (number, mut step) in self.steps.iter().copied().enumerate() {
             let from = step.from.map(|from| self.values[usize::from(from)]);
             step.repeated = (0..3).map(|n| u8::from(from[n].repeated) << n).sum();
+            let Value { home, last_use, .. } = self.values[usize::from(step.to)];
+            step.streamed = self.values[usize::from(home)].uncached && last_use <= number;
             let result = &mut self.values[usize::from(step.to)];
             if result.home == step.to {
                 // The extra line keeps tiles from sharing the low bits of their addresses.

@@ -8,10 +8,11 @@ use ndkeel_core::Result;
 use smallvec::SmallVec;
 
 use super::geometry::Geometry;
+use super::registers::{BLOCK, Instruction, Runner};
 use crate::kernel::{Kernel, Needs, Phase, Ptr};
 use crate::lanes::{LANES, Loop, Splat, splat};
 use crate::scratch::{LINE, Scratch};
-use crate::stream::{self, Streamer};
+use crate::stream;
 use crate::strided::{Copier, Matrix};
 use crate::walk::Cut;
 
@@ -27,7 +28,10 @@ pub(super) struct Step {
     pub(super) once: bool,
     /// Where in scratch memory the result goes, unless it is an output.
     pub(super) tile: Option<u32>,
+    /// Whether the result is an output that no step reads, and is written past the cache.
+    pub(super) streamed: bool,
     pub(super) ahead: Ahead,
+    pub(super) instruction: Option<Instruction>,
 }
 
 /// What to prefetch before a step, counted from the start of a stream's current run.
@@ -48,8 +52,6 @@ pub(super) enum Access {
     Repeated(u32),
     /// Through a copy of the tile.
     Staged(Copier, u32),
-    /// Through a copy of each run, which is then written past the cache.
-    Streamed(Streamer, u32),
 }
 
 /// An input or output.
@@ -71,8 +73,11 @@ pub(crate) struct Tiled {
     held: Option<Arc<u64>>,
     scratch: usize,
     packed: bool,
-    /// Whether any stream has something to do after the steps.
+    /// Whether any stream is staged.
     indirect: bool,
+    pub(super) streamed: bool,
+    /// What runs the steps in registers, if they allow that.
+    pub(super) runner: Option<Runner>,
     width: usize,
     height: usize,
     rows: Cut,
@@ -123,7 +128,7 @@ impl Tiled {
     }
 
     pub(super) fn add_stream(&mut self, stream: Stream, outer: impl Iterator<Item = isize>) {
-        self.indirect |= matches!(stream.access, Access::Staged(..) | Access::Streamed(..));
+        self.indirect |= matches!(stream.access, Access::Staged(..));
         self.streams.push(stream);
         self.outer_steps.extend(outer);
     }
@@ -131,13 +136,13 @@ impl Tiled {
     /// Has the steps take turns to prefetch the next run. Otherwise memory would stand idle during
     /// every step that reads only tiles.
     pub(super) fn look_ahead(&mut self) {
-        if self.steps.len() < 2 || self.columns.count < 2 {
+        if self.steps.len() < 2 || self.columns.count < 2 || self.runner.is_some() {
             return;
         }
         let streams = &self.streams;
         let fresh =
             |&n: &usize| streams[..n].iter().all(|earlier| earlier.start.0 != streams[n].start.0);
-        let direct = (0..streams.len())
+        let direct = (0..if self.streamed { self.inputs } else { streams.len() })
             .filter(|&n| matches!(streams[n].access, Access::Direct))
             .filter(fresh);
         let turns = (self.steps.len() / direct.clone().count().max(1)).max(1);
@@ -170,7 +175,7 @@ impl Tiled {
             }
             tiles.for_each(|tile| self.tile(&tile, &mut places, scratch));
         }
-        if self.indirect {
+        if self.streamed {
             stream::fence();
         }
     }
@@ -192,9 +197,45 @@ impl Tiled {
         }
     }
 
+    /// Runs the steps over one run, whose places are set.
+    #[inline(always)]
+    unsafe fn run_steps(&self, places: &Places, len: usize) {
+        let mut done = 0;
+        // SAFETY: the caller's promise. Only float32 runs in registers, so the rest starts at the
+        // same byte of every place that is not repeated.
+        unsafe {
+            if let Some(run) = self.runner.filter(|_| len >= BLOCK) {
+                done = len - len % BLOCK;
+                run(&self.steps, &places.0, done);
+            }
+            for step in self.steps.iter().take_while(|_| done < len) {
+                let place = |value: u8| places.0[usize::from(value)].assume_init();
+                let Ahead { stream, bytes: [start, end] } = step.ahead;
+                if start < end {
+                    stream::prefetch(place(stream), start.into()..end.into());
+                }
+                let skipped = done * size_of::<f32>();
+                let input = |n: usize| {
+                    place(step.from[n]).add(skipped * usize::from(step.repeated >> n & 1 == 0))
+                };
+                let (to, from) =
+                    (place(step.to).add(skipped), [input(0).cast_const(), input(1), input(2)]);
+                match step.streamed {
+                    true => step.run.stream(to, from, len - done, step.repeated),
+                    false => step.run.call(
+                        to,
+                        from,
+                        if step.once { LANES } else { len - done },
+                        step.repeated,
+                    ),
+                }
+            }
+        }
+    }
+
     unsafe fn tile(&self, tile: &Tile, places: &mut Places, scratch: *mut u8) {
         let Tile { rows, columns, .. } = *tile;
-        let (streams, steps) = (&self.streams[..], &self.steps[..]);
+        let streams = &self.streams[..];
         let (runs, len) = if self.packed { (1, rows * columns) } else { (rows, columns) };
         let indirect = || streams.iter().enumerate().take_while(|_| self.indirect);
         // SAFETY: the tile lies within every operand, and its outputs are this caller's alone.
@@ -219,30 +260,9 @@ impl Tiled {
                             place
                         }
                         Access::Staged(_, at) => scratch.add(at as usize + run * columns * size),
-                        Access::Streamed(_, at) => scratch.add(at as usize),
                     });
                 }
-                for step in steps {
-                    let place = |value: u8| places.0[usize::from(value)].assume_init();
-                    let Ahead { stream, bytes: [start, end] } = step.ahead;
-                    if start < end {
-                        stream::prefetch(place(stream), start.into()..end.into());
-                    }
-                    let [a, b, c] = step.from;
-                    let from = [place(a).cast_const(), place(b), place(c)];
-                    step.run.call(
-                        place(step.to),
-                        from,
-                        if step.once { LANES } else { len },
-                        step.repeated,
-                    );
-                }
-                for (number, stream) in indirect().skip(self.inputs) {
-                    if let Access::Streamed(write, at) = stream.access {
-                        let to = self.corner(number, stream, &row).start;
-                        write(to, scratch.add(at as usize), len * stream.size as usize);
-                    }
-                }
+                self.run_steps(places, len);
             }
             for (number, stream) in indirect().skip(self.inputs) {
                 if let Access::Staged(copy, at) = stream.access {

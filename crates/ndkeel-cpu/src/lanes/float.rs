@@ -10,8 +10,8 @@ use crate::math;
 use crate::real::Real;
 
 #[derive(Clone, Copy)]
-pub(super) struct FloatLane<S, T> {
-    pub(super) value: T,
+pub(crate) struct FloatLane<S, T> {
+    pub(crate) value: T,
     /// Whether a primitive may answer NaN where it would otherwise branch to libm. It is a
     /// constant once a formula is inlined.
     hasty: bool,
@@ -20,7 +20,7 @@ pub(super) struct FloatLane<S, T> {
 
 impl<S: Simd, T: Real> FloatLane<S, T> {
     #[inline(always)]
-    pub(super) fn new(value: T, hasty: bool) -> Self {
+    pub(crate) fn new(value: T, hasty: bool) -> Self {
         Self { value, hasty, level: PhantomData }
     }
 

@@ -104,6 +104,11 @@ impl<S: Target, T: Real, B: Body<FloatLane<S, T>>> Map for FloatMap<S, T, B> {
     type Rest = T;
     type Out = T;
     const ARITY: usize = B::ARITY;
+    // Each costs build time, so these are the ones that networks spend their time in.
+    const DOUBLED: bool = matches!(
+        B::OP,
+        Op::EXP | Op::LOG | Op::TANH | Op::ERF | Op::SIGMOID | Op::SILU | Op::GELU | Op::GELU_TANH
+    );
 
     #[inline(always)]
     fn lane(a: T, b: T, c: T) -> T {

@@ -10,9 +10,12 @@ mod formulas;
 mod int;
 
 pub(crate) use convert::{converter, mover, selector};
+pub(crate) use float::FloatLane;
 pub(crate) use formulas::{formula, weight};
 
 use crate::isa::{Isa, Simd, simd};
+use crate::scratch::LINE;
+use crate::stream;
 
 /// The most elements in one turn of a loop: two AVX2 vectors of float32, or one of AVX-512.
 pub(crate) const LANES: usize = 16;
@@ -20,12 +23,20 @@ pub(crate) const LANES: usize = 16;
 /// The output, three inputs, a length of at least [`LANES`], and the mask of repeated inputs.
 type Run = unsafe fn(*mut u8, *const u8, *const u8, *const u8, usize, u8);
 
-/// For each set of repeated inputs, what each input's index is masked with.
-static MASKS: [[usize; 4]; 8] = {
-    let mut masks = [[0; 4]; 8];
+/// Beside the bits of repeated inputs, asks for the output to be written past the cache.
+const STREAM: u8 = 1 << 3;
+
+/// For each mode, what each input's index is masked with, and the mask of [`stream::store`].
+static MASKS: [[usize; 4]; 16] = {
+    let mut masks = [[0; 4]; 16];
     let mut entry = 0;
-    while entry < 32 {
-        masks[entry / 4][entry % 4] = ((entry / 4) >> (entry % 4) & 1usize).wrapping_sub(1);
+    while entry < 64 {
+        let (mode, operand) = (entry / 4, entry % 4);
+        masks[mode][operand] = match (mode >> operand & 1, operand) {
+            (0, _) => stream::CACHED,
+            (_, 3) => stream::STREAMED,
+            _ => 0,
+        };
         entry += 1;
     }
     masks
@@ -89,6 +100,26 @@ impl Loop {
         }
     }
 
+    /// [`call`](Self::call), with the whole lines of the output written past the cache. The output
+    /// is no input, and [`stream::fence`] must follow.
+    pub(crate) unsafe fn stream(
+        &self,
+        out: *mut u8,
+        from: [*const u8; 3],
+        len: usize,
+        repeated: u8,
+    ) {
+        let sizes = self.sizes();
+        let head = (out.addr().wrapping_neg() % LINE / sizes[3]).min(len);
+        let tail = len - (len - head) % LINE;
+        for (start, end, mode) in [(0, head, 0), (head, tail, STREAM), (tail, len, 0)] {
+            let step = |n: usize| if repeated >> n & 1 == 0 { start * sizes[n] } else { 0 };
+            let from = std::array::from_fn(|n| from[n].wrapping_add(step(n)));
+            // SAFETY: the caller's promise. The streamed part is whole turns, so none overlaps.
+            unsafe { self.call(out.add(start * sizes[3]), from, end - start, repeated | mode) };
+        }
+    }
+
     /// [`call`](Self::call) for a loop of one input.
     #[inline(always)]
     pub(crate) unsafe fn unary(&self, out: *mut u8, from: *const u8, len: usize) {
@@ -122,6 +153,9 @@ trait Map: 'static {
     type Rest: Copy + Default;
     type Out: Copy + Default;
     const ARITY: usize;
+    /// Whether it has a second loop with turns of twice the length. A long formula needs that many
+    /// independent vectors to keep the processor busy.
+    const DOUBLED: bool = false;
 
     fn lane(a: Self::First, b: Self::Rest, c: Self::Rest) -> Self::Out;
 
@@ -159,19 +193,21 @@ unsafe fn run<S: Simd, M: Map>(out: *mut u8, from: [*const u8; 3], len: usize, r
     // SAFETY: the contract of `Loop::call`.
     unsafe {
         if const { matches!(S::ISA, Isa::Portable) && size_of::<M::Out>() != 4 } {
-            turns::<M, 1>(out.cast(), from, len, repeated);
+            turns::<S, M, 1>(out.cast(), from, len, repeated);
         } else if const { matches!(S::ISA, Isa::Portable) } {
-            turns::<M, { LANES / 4 }>(out.cast(), from, len, repeated);
+            turns::<S, M, { LANES / 4 }>(out.cast(), from, len, repeated);
         } else if const { size_of::<M::First>() == 8 || size_of::<M::Out>() == 8 } {
-            turns::<M, { LANES / 2 }>(out.cast(), from, len, repeated);
+            turns::<S, M, { LANES / 2 }>(out.cast(), from, len, repeated);
+        } else if const { M::DOUBLED } && len >= 2 * LANES && repeated & 1 == 0 {
+            turns::<S, M, { 2 * LANES }>(out.cast(), from, len, repeated);
         } else {
-            turns::<M, LANES>(out.cast(), from, len, repeated);
+            turns::<S, M, LANES>(out.cast(), from, len, repeated);
         }
     }
 }
 
 #[inline(always)]
-unsafe fn turns<M: Map, const N: usize>(
+unsafe fn turns<S: Simd, M: Map, const N: usize>(
     out: *mut M::Out,
     from: [*const u8; 3],
     len: usize,
@@ -185,8 +221,8 @@ unsafe fn turns<M: Map, const N: usize>(
 
     // A repeated input stays where it is. Its mask comes from a table so that the compiler does
     // not see two cases in it, and make a copy of the loop for each.
-    let masks = &MASKS[usize::from(repeated & 0b111)];
-    let (first, second, third) = (masks[0], masks[1], masks[2]);
+    let masks = &MASKS[usize::from(repeated & 0b1111)];
+    let [first, second, third, store] = *masks;
     let unused = [M::Rest::default(); N];
     // The last turn may overlap the one before it. In place, it must still see the input, so it
     // comes first and waits in `last`. It shares the loop, so that the body is compiled once.
@@ -204,7 +240,10 @@ unsafe fn turns<M: Map, const N: usize>(
         loop {
             let b = if const { M::ARITY > 1 } { input(from[1], at & second) } else { &unused };
             let c = if const { M::ARITY > 2 } { input(from[2], at & third) } else { &unused };
-            *to = M::turn::<N>(input(from[0], at & first), b, c);
+            if const { M::DOUBLED } {
+                stream::look_ahead(from[0].cast::<M::First>().wrapping_add(at & first), N);
+            }
+            stream::store::<S, _>(to, M::turn::<N>(input(from[0], at & first), b, c), store);
             if next >= limit {
                 break;
             }

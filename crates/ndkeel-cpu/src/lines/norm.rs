@@ -8,7 +8,7 @@ use crate::kernel::Slot;
 use crate::lanes::LANES;
 use crate::port::Port;
 use crate::real::Real;
-use crate::row::{BLOCK, fill, sum};
+use crate::row::{BLOCK, fill, fold_reading, sum};
 use crate::scratch::Scratch;
 use crate::walk::Operand;
 
@@ -95,9 +95,12 @@ multiversion! { narrow
 ///
 /// Squares are summed about that point, so nothing cancels however large the mean is.
 #[inline(always)]
-unsafe fn moments<S: Simd, T: Real, const CENTRE: bool>(x: *const T, len: usize) -> (T, f64, f64) {
+unsafe fn moments<S: Simd, T: Real, const CENTRE: bool>(
+    line: *const T,
+    len: usize,
+) -> (T, f64, f64) {
     // SAFETY: the line has `len` elements, and `sum` stays below the length that it is given.
-    let x = |at| unsafe { *x.add(at) };
+    let x = |at| unsafe { *line.add(at) };
     let (share, sample) = (1.0 / len as f64, len.min(SAMPLE));
     let mut near = if CENTRE { T::of(sum::<S, _>(sample, x) / sample as f64) } else { T::ZERO };
     let mut corrected = false;
@@ -107,8 +110,10 @@ unsafe fn moments<S: Simd, T: Real, const CENTRE: bool>(x: *const T, len: usize)
         // Both sums take a block while it is in L1.
         for start in (0..len).step_by(BLOCK) {
             let (len, gap) = (BLOCK.min(len - start), |at| gap(start + at));
+            let (source, square) = (line.wrapping_add(start), |at| gap(at) * gap(at));
+            squares +=
+                fold_reading::<S, _, _>(source, len, T::ZERO, square, T::add).to_f64() * share;
             drift += if CENTRE { sum::<S, _>(len, gap) * share } else { 0.0 };
-            squares += sum::<S, _>(len, |at| gap(at) * gap(at)) * share;
         }
         if T::SINGLE && squares == f64::INFINITY {
             squares = (0..len).map(|at| gap(at).to_f64() * gap(at).to_f64()).sum::<f64>() * share;

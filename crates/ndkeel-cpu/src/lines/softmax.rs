@@ -8,7 +8,7 @@ use crate::kernel::Slot;
 use crate::lanes::LANES;
 use crate::math::exp_below_zero;
 use crate::real::Real;
-use crate::row::{fill, fold, sum};
+use crate::row::{fill, fold_reading, sum};
 use crate::walk::Operand;
 
 pub(crate) fn lower(
@@ -91,7 +91,7 @@ unsafe fn one_line<S: Simd, T: Real, const LOG: bool>(out: *mut T, x: *const T, 
     // SAFETY: both lines have `len` elements, which is at least a turn.
     unsafe {
         // The peak passes over a NaN, which reaches the whole line through the sum.
-        let peak = fold::<S, _>(len, -T::INFINITY, |at| *x.add(at), T::at_least);
+        let peak = fold_reading::<S, _, _>(x, len, -T::INFINITY, |at| *x.add(at), T::at_least);
         if LOG {
             let total = sum::<S, _>(
                 len,

@@ -44,12 +44,13 @@ fn tail<S: Simd, T: Real>(a: T) -> T {
 /// Φ(x). Going through [`erfc`] would magnify the rounding of `x / √2`, and divide twice.
 #[inline(always)]
 pub(crate) fn normal_cdf<S: Simd, T: Real>(x: T) -> T {
-    // Just past the point where the result rounds to zero.
-    let a = x.abs().at_most(T::either(14.4, 38.8));
+    // Here the exponent field of 2ⁿ is zero, so most subnormal results are too.
+    let a = x.abs().at_most(T::either(13.27, 37.66));
     let t = T::of(4.0) / (a + T::of(4.0));
     let factor = NORMAL.at::<S, T>(t - T::of(0.5)) * t;
     let half = a * T::of(-0.5);
-    let (r, n) = reduce::<S, T>(a * half, bias::<T>() + bias());
-    let tail = scale(near_one::<S, T>(r + a.fused::<S>(half, -(a * half))) * factor, n);
+    let (r, n) = reduce::<S, T>(a * half, bias());
+    let bell = near_one::<S, T>(r + a.fused::<S>(half, -(a * half)));
+    let tail = bell * (factor * T::from_bits(n << T::MANTISSA));
     if x < T::ZERO { tail } else { T::ONE - tail }
 }

@@ -17,6 +17,7 @@ use crate::kernel::{Kernel, NANOS_PER_BYTE, Needs, Phase, Ptr, Slot};
 use crate::lanes::LANES;
 use crate::port::Port;
 use crate::scratch::Scratch;
+use crate::stream::prefetch;
 use crate::strided::{Copier, Matrix, copier};
 use crate::walk::{Axis, Cut, Operand, Walk};
 
@@ -352,6 +353,12 @@ unsafe fn tile<M: Move, I: Index>(tile: &Tile) -> Option<i64> {
                 [1, 1, 0] if across.extent >= LANES => {
                     let index = (*indices).into();
                     let Some(place) = place(index, extent) else { return Some(index) };
+                    // No prefetcher can guess the next row.
+                    if row + 1 < down.extent {
+                        let next = (*indices.offset(down.steps[INDICES])).into() as isize;
+                        let next = indexed.wrapping_offset(next.wrapping_mul(step));
+                        prefetch(next.cast(), 0..across.extent * size_of::<M::Indexed>());
+                    }
                     M::apply_row(plain, indexed.offset(place * step), across.extent, copy);
                     None
                 }

@@ -15,12 +15,12 @@ use ndkeel_core::{Result, Shape};
 use ndkeel_ops::{PairReduction, Reduction};
 
 use self::recipe::{Finish, MOST_PASSES, Order, Recipe, Totals};
-use self::terms::{Block, Lie, Pass};
+use self::terms::{Block, LONG_ROW, Lie, Pass};
 use crate::isa::Level;
 use crate::kernel::{Kernel, NANOS_PER_BYTE, Needs, Phase, Ptr, Slot};
 use crate::lanes::LANES;
 use crate::port::{Port, Rows, Staging};
-use crate::row::BLOCK;
+use crate::row::{ABREAST, BLOCK};
 use crate::scratch::Scratch;
 use crate::walk::{Axis, Cut, Operand, Walk, distance};
 
@@ -122,11 +122,13 @@ fn build(
         [0, if across.extent > 1 { across.steps[2] } else { 1 }],
     );
     let direct = inputs.0.is_direct() && inputs.1.is_none_or(|port| port.is_direct());
+    let abreast = made.passes.iter().flatten().all(|pass| pass.abreast);
     let (width, terms) = match lie {
         // A few results that lie side by side are transposed together, in one pass over memory.
         Lie::Rows if !direct && across.steps[0] == 1 && across.extent < LANES => {
             (across.extent, TILE / LANES)
         }
+        Lie::Rows if direct && abreast && along.extent >= LONG_ROW => (ABREAST, SEGMENT),
         Lie::Rows => ((TILE / along.extent.max(1)).clamp(1, WIDE_GROUP), BLOCK),
         Lie::Columns => {
             // Positions are dear to merge, so their blocks are tall.
@@ -153,7 +155,9 @@ fn build(
         return Ok(());
     }
 
-    let wanted = (ENOUGH_PARTS / all_groups).min(count.saturating_mul(width) / SEGMENT).max(1);
+    let wanted = (ENOUGH_PARTS / all_groups)
+        .min(count.saturating_mul(width.min(across.extent)) / SEGMENT)
+        .max(1);
     let segments = Cut::new(blocks, blocks.div_ceil(wanted).next_power_of_two());
     let finish = recipe::finish(level);
     let widest = across.extent - (groups - 1) * width;

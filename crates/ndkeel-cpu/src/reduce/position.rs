@@ -1,7 +1,7 @@
 //! The pass of `argmax` and `argmin`.
 #![allow(unsafe_code)]
 
-use super::terms::{Block, Extreme, Join, Lie, Ordered, Pass, merge};
+use super::terms::{Block, Extreme, Join, Lie, Ordered, Pass, Plain, Term, fold_rows, merge};
 use crate::isa::{Level, Simd, multiversion};
 use crate::lanes::LANES;
 use crate::row::fold;
@@ -16,7 +16,8 @@ struct Best<T> {
 
 pub(super) fn pass<T: Ordered, const LEAST: bool>(level: Level, lie: Lie) -> Pass {
     let fold = if lie == Lie::Rows { rows::<T, LEAST>(level) } else { columns::<T, LEAST>(level) };
-    Pass { fold, merge: merge::<Best<T>, First<LEAST>>(level), size: size_of::<Best<T>>() }
+    let (merge, size) = (merge::<Best<T>, First<LEAST>>(level), size_of::<Best<T>>());
+    Pass { fold, merge, size, abreast: Plain::<T, Extreme<LEAST>>::LIGHT }
 }
 
 /// Keeps the earlier of two, unless the later one is better.
@@ -39,21 +40,17 @@ impl<T: Ordered, const LEAST: bool> Join<Best<T>> for First<LEAST> {
 multiversion! { narrow
     /// Finds the extreme, then where it first is. Both passes are vector loops over cached data.
     unsafe fn rows<S, T: Ordered; LEAST: bool>(out: *mut u8, block: &Block) {
-        for result in 0..block.results {
-            // SAFETY: each row has `len` terms, and `out` has room for each result.
-            let (row, best) = unsafe {
+        // SAFETY: each row has `len` terms, and `out` has room for each result.
+        unsafe {
+            fold_rows::<S, Plain<T, Extreme<LEAST>>>(block, #[inline(always)] |result, value| {
                 let row = std::slice::from_raw_parts(block.inputs[0].row::<T>(result), block.len);
-                (row, out.cast::<Best<T>>().add(result))
-            };
-            // SAFETY: `fold` stays below the length.
-            let term = |at: usize| unsafe { *row.get_unchecked(at) };
-            let value = fold::<S, _>(row.len(), Extreme::<LEAST>::IDENTITY, term, Extreme::<LEAST>::join);
-            let found = match value.is_unordered() {
-                true => row.iter().take_while(|term| !term.is_unordered()).count(),
-                false => find::<S, T>(row, value),
-            };
-            // SAFETY: as above.
-            unsafe { *best = Best { position: (block.position + found) as u64, value } };
+                let found = match value.is_unordered() {
+                    true => row.iter().take_while(|term| !term.is_unordered()).count(),
+                    false => find::<S, T>(row, value),
+                };
+                let position = (block.position + found) as u64;
+                *out.cast::<Best<T>>().add(result) = Best { position, value };
+            });
         }
     }
 }

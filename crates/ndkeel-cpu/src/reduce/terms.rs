@@ -10,7 +10,10 @@ use crate::lanes::LANES;
 use crate::math;
 use crate::port::Rows;
 use crate::real::Real;
-use crate::row::fold;
+use crate::row::{ABREAST, fold, fold_abreast};
+
+/// From this many terms, a row of a [light](Term::LIGHT) pass is read beside others.
+pub(super) const LONG_ROW: usize = 1024;
 
 /// Some terms of some neighbouring results.
 pub(super) struct Block {
@@ -42,12 +45,15 @@ pub(super) struct Pass {
     pub(super) merge: unsafe fn(*mut u8, *const u8, usize),
     /// The bytes in an accumulator.
     pub(super) size: usize,
+    /// Whether it takes long rows of any length, and does best with [`ABREAST`] of them.
+    pub(super) abreast: bool,
 }
 
 impl Pass {
     pub(super) fn of<T: Term>(level: Level, lie: Lie) -> Self {
         let fold = if lie == Lie::Rows { rows::<T>(level) } else { columns::<T>(level) };
-        Self { fold, merge: merge::<T::Acc, T::Join>(level), size: size_of::<T::Acc>() }
+        let (merge, size) = (merge::<T::Acc, T::Join>(level), size_of::<T::Acc>());
+        Self { fold, merge, size, abreast: T::LIGHT }
     }
 }
 
@@ -64,6 +70,8 @@ pub(super) trait Term: 'static {
     type Join: Join<Self::Acc>;
     /// Whether it looks at `earlier`.
     const LATER: bool = false;
+    /// Whether it is common, has one input, and is so cheap that memory alone sets its speed.
+    const LIGHT: bool = false;
 
     /// With one input, `b` is `a`.
     fn term<S: Simd>(a: Self::In, b: Self::In, earlier: Self::Acc, param: f64) -> Self::Acc;
@@ -81,19 +89,57 @@ unsafe fn earlier<T: Term>(block: &Block, result: usize) -> T::Acc {
 
 multiversion! { narrow
     unsafe fn rows<S, T: Term>(out: *mut u8, block: &Block) {
-        for result in 0..block.results {
-            let (a, b) = (block.inputs[0].row::<T::In>(result), block.inputs[1].row::<T::In>(result));
-            // SAFETY: each row has `len` terms, and `out` has room for each result.
-            unsafe {
-                let (earlier, param) = (earlier::<T>(block, result), block.param);
-                *out.cast::<T::Acc>().add(result) = fold::<S, _>(
+        // SAFETY: each row has `len` terms, and `out` has room for each result.
+        unsafe { fold_rows::<S, T>(block, #[inline(always)] |result, total| *out.cast::<T::Acc>().add(result) = total) }
+    }
+}
+
+/// Hands `deliver` the total of each row of the block.
+#[inline(always)]
+pub(super) unsafe fn fold_rows<S: Simd, T: Term>(
+    block: &Block,
+    mut deliver: impl FnMut(usize, T::Acc),
+) {
+    let (identity, join, param) = (T::Join::IDENTITY, T::Join::join, block.param);
+    let mut result = 0;
+    while result < block.results {
+        let [a, b] = [0, 1].map(|input| block.inputs[input].row::<T::In>(result));
+        let (mut totals, mut count) = ([identity; ABREAST], 1);
+        // SAFETY: each row has `len` terms, and the folds stay below the length that they get.
+        unsafe {
+            if const { T::LIGHT } && block.len >= LONG_ROW {
+                // A row that has no companions is read in quarters.
+                let (alone, quarter) = (block.results - result < ABREAST, block.len / ABREAST);
+                let (len, pitch) = if alone {
+                    (quarter, quarter as isize)
+                } else {
+                    (block.len, block.inputs[0].pitch)
+                };
+                let term = |line: usize, at: usize| {
+                    let element = *a.offset(line as isize * pitch).add(at);
+                    T::term::<S>(element, element, identity, param)
+                };
+                (totals, count) = (fold_abreast(len, identity, term, join), ABREAST);
+                if alone {
+                    let [first, second, third, fourth] = totals;
+                    let rest = (ABREAST * len..block.len).map(|at| term(0, at));
+                    (totals[0], count) =
+                        (rest.fold(join(join(first, second), join(third, fourth)), join), 1);
+                }
+            } else {
+                let earlier = earlier::<T>(block, result);
+                totals[0] = fold::<S, _>(
                     block.len,
-                    T::Join::IDENTITY,
+                    identity,
                     #[inline(always)]
                     |at| T::term::<S>(*a.add(at), *b.add(at), earlier, param),
-                    T::Join::join,
+                    join,
                 );
             }
+        }
+        for &total in &totals[..count] {
+            deliver(result, total);
+            result += 1;
         }
     }
 }
@@ -228,6 +274,7 @@ impl<T: Element, J: Join<T>> Term for Plain<T, J> {
     type In = T;
     type Acc = T;
     type Join = J;
+    const LIGHT: bool = T::DTYPE.is_float();
 
     #[inline(always)]
     fn term<S: Simd>(a: T, _: T, _: T, _: f64) -> T {

@@ -81,6 +81,13 @@ fn an_output_written_past_the_cache_is_whole_at_any_alignment() -> Result<()> {
                 .into_iter()
                 .eq([0; 3].into_iter().chain(1..=LEN as i32).chain([0; 3]))
         );
+        let x = x.astype(DType::F32)?;
+        for start in [0, 3] {
+            let room = rt.zeros([LEN + 3], DType::F32)?;
+            let out = room.at(start..start + LEN)?;
+            rt.record(|| x.add(1.0)?.out(&out).negative())?.0.launch()?;
+            assert!(out.to_vec::<f32>()?.into_iter().eq((1..=LEN).map(|n| -(n as f32))));
+        }
         Ok(())
     })
 }
@@ -97,4 +104,59 @@ fn callers_on_several_threads_share_one_backend() -> Result<()> {
         }
     });
     Ok(())
+}
+
+/// Chains of cheap float32 ops run in registers, where each way of pairing operands has code of its own.
+#[test]
+fn seeded_chains_of_cheap_ops_fuse_to_the_same_bits() -> Result<()> {
+    fn chain(rt: &Runtime, seed: u64) -> Result<Vec<Tensor>> {
+        let mut state = seed;
+        let mut pick = |bound: usize| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 33) as usize % bound
+        };
+        let len = 1 + pick(700);
+        let input = |phase: f32| {
+            let values: Vec<_> = (0..len).map(|n| (n as f32 + phase).sin()).collect();
+            rt.tensor(&values, [len])
+        };
+        let (number, mut values) = (rt.tensor(&[0.75f32], [])?, vec![input(0.5)?, input(2.0)?]);
+        let updated = values[1].clone();
+        for _ in 0..2 + pick(10) {
+            let latest = &values[if pick(4) == 0 { pick(values.len()) } else { values.len() - 1 }];
+            let other = values.get(pick(values.len() + 2)).unwrap_or(&number);
+            let (a, b) = if pick(2) == 0 { (latest, other) } else { (other, latest) };
+            values.push(match pick(14) {
+                0 => a.add(b),
+                1 => a.subtract(b),
+                2 => a.multiply(b),
+                3 => a.divide(b),
+                4 => a.maximum(b),
+                5 => a.minimum(b),
+                6 => rt.call("axpy", &[0.3.into(), a.into(), b.into()], &[]),
+                7 => updated.axpy(0.3, latest).map(|()| updated.clone()),
+                8 => latest.negative(),
+                9 => latest.relu(),
+                10 => latest.square(),
+                11 => latest.abs()?.rsqrt(),
+                12 => latest.abs()?.sqrt(),
+                _ => updated.in_place().subtract(latest),
+            }?);
+        }
+        Ok(vec![updated, values[pick(values.len())].clone(), values[values.len() - 1].clone()])
+    }
+
+    let bits = |x: &Tensor| -> Result<Vec<_>> {
+        Ok(x.to_vec::<f32>()?.into_iter().map(|x| (!x.is_nan()).then_some(x.to_bits())).collect())
+    };
+    at_each_level(|rt| {
+        for seed in 0..300 {
+            let (plan, fused) = rt.record(|| chain(rt, seed))?;
+            plan.launch()?;
+            for (fused, alone) in fused.iter().zip(chain(rt, seed)?) {
+                assert_eq!(bits(fused)?, bits(&alone)?, "seed {seed}: {plan}");
+            }
+        }
+        Ok(())
+    })
 }

@@ -1,7 +1,8 @@
 //! Elementwise ops, each written once and without branches.
 //!
-//! A formula is a generic function over [`Float`] or [`Int`]. A backend implements those traits
-//! for its own kind of value, such as a SIMD lane or a WGSL expression, and gets every op.
+//! A formula is a generic function over a trait for floats or for integers. Each built-in backend
+//! implements those for its own kind of value, a SIMD lane or a WGSL expression, and gets every op.
+//! The traits grow with the catalogue, so they are no part of the stable interface.
 //! Half precision is computed as float32, and bool as an unsigned 0 or 1.
 
 mod float;
@@ -12,4 +13,5 @@ mod traits;
 
 pub(crate) use table::ENTRIES;
 pub use table::Formula;
+#[doc(hidden)]
 pub use traits::{Body, Float, Int, Mask, Number, Visitor};

@@ -224,6 +224,8 @@ macro_rules! formulas {
             }
 
             /// Shows the visitor the formula for floats, if there is one.
+            #[doc(hidden)]
+            #[inline(always)]
             pub fn visit_float<V: Float, T: Visitor<V>>(self, visitor: T) -> Option<T::Output> {
                 match self.0 {
                     $($(Row::$constant => formulas!(@visit visitor Float $constant $float, $params),)?)*
@@ -232,6 +234,7 @@ macro_rules! formulas {
             }
 
             /// Shows the visitor the formula for integers and bool, if there is one.
+            #[doc(hidden)]
             pub fn visit_int<V: Int, T: Visitor<V>>(self, visitor: T) -> Option<T::Output> {
                 match self.0 {
                     $($(Row::$constant => formulas!(@visit visitor Int $constant $int, $params),)?)*
@@ -281,6 +284,7 @@ impl Formula {
     }
 
     /// A small number that no other formula has, for tables. It may change between releases.
+    #[doc(hidden)]
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize

@@ -83,6 +83,21 @@ fn every_limit_gives_the_right_answer_or_a_refusal() {
 }
 
 #[test]
+fn a_kernel_s_working_memory_counts_and_is_given_back() {
+    const LEN: usize = 1 << 20;
+    let rt = Runtime::cpu().unwrap();
+    let x = rt.from_vec((0..LEN as i32).rev().collect(), [LEN]).unwrap();
+    let operands = LEN * (DType::I32.size() + DType::I64.size());
+    rt.context().set_limit(operands + 4096);
+    assert_out_of_memory(&x.argsort(0, false).unwrap_err());
+    rt.context().set_limit(8 * operands);
+    assert_eq!(x.argsort(0, false).unwrap().at(0).unwrap().item(), Ok(LEN as i64 - 1));
+    drop(x);
+    assert!(rt.context().stats().live >= LEN);
+    assert_eq!(residue(&rt), 0);
+}
+
+#[test]
 fn an_absurd_tensor_is_refused_at_once() {
     let rt = Runtime::cpu().unwrap();
     assert_out_of_memory(&rt.ones([1_000_000_000_000], DType::F32).unwrap_err());

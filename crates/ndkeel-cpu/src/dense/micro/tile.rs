@@ -14,6 +14,9 @@ use crate::scratch::LINE;
 /// The rows of a full tile.
 pub(in crate::dense) const TILE_ROWS: usize = 6;
 
+/// The terms in one turn of the fastest loop.
+const UNROLLED: usize = 4;
+
 /// `sums = addend + left · right`, over few enough terms to sum in one go.
 #[derive(Clone, Copy)]
 pub(in crate::dense) struct Block {
@@ -157,26 +160,43 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
     }
     let mut terms = panels.column::<S>(column, V::PANEL).cast_const();
     let (mut index, mut wanted) = (0, terms.cast::<u8>().wrapping_offset(ahead.offset));
-    for _ in 0..depth {
-        let place = |vector| vector / V::ACROSS * panels.step + start(vector % V::ACROSS);
+    let place = |vector| vector / V::ACROSS * panels.step + start(vector % V::ACROSS);
+    let fetch = |wanted: *const u8| {
         // A wide tile reads several panels at once, and the hardware follows those better.
         if EDGE == WHOLE && ROWS > 3 {
             for vector in (0..ACROSS).step_by((LINE / (V::LANES * size_of::<S>())).min(V::ACROSS)) {
                 prefetch(wanted.wrapping_add(place(vector) * size_of::<S>()));
             }
-            wanted = wanted.wrapping_offset(ahead.step);
         }
-        let mut right = [V::zero(); ACROSS];
-        for (vector, slot) in right.iter_mut().enumerate() {
-            let (from, masked) = (terms.add(place(vector)), S::NATIVE && EDGE == MASKED);
-            *slot = if masked { V::load_masked(from.cast(), mask) } else { S::load(from) };
-        }
-        for (factors, sums) in rows.into_iter().zip(&mut sums) {
-            let factor = V::splat(*factors.offset(index));
-            for (sum, term) in sums.iter_mut().zip(right) {
-                *sum = factor.mul_add(term, *sum);
+    };
+    let mut left_to_add = depth;
+    // The usual tile of a large product takes several terms a turn, at offsets that are constants.
+    // That spares a tenth of the instructions, which counts on a core that two threads share.
+    let is_dense = left.column == 1 && panels.first.row == V::PANEL as isize;
+    if const { S::NATIVE && EDGE == WHOLE && ROWS == TILE_ROWS }
+        && is_dense
+        && UNROLLED as isize * ahead.step <= (V::PANEL * size_of::<S>()) as isize
+    {
+        while left_to_add >= UNROLLED {
+            fetch(wanted);
+            for turn in 0..UNROLLED {
+                let (terms, index) = (terms.add(turn * V::PANEL), index + turn as isize);
+                add_term::<V, S, ROWS, ACROSS, EDGE>(
+                    &mut sums,
+                    (rows, index),
+                    (terms, &place),
+                    mask,
+                );
             }
+            wanted = wanted.wrapping_offset(UNROLLED as isize * ahead.step);
+            (index, terms) = (index + UNROLLED as isize, terms.wrapping_add(UNROLLED * V::PANEL));
+            left_to_add -= UNROLLED;
         }
+    }
+    for _ in 0..left_to_add {
+        fetch(wanted);
+        add_term::<V, S, ROWS, ACROSS, EDGE>(&mut sums, (rows, index), (terms, &place), mask);
+        wanted = wanted.wrapping_offset(ahead.step);
         index = index.wrapping_add(left.column);
         terms = terms.wrapping_offset(panels.first.row);
     }
@@ -206,6 +226,33 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
         for (vector, sum) in sums.into_iter().enumerate() {
             let to = output.element::<V::Lane>(row, 0).add(column + start(vector));
             if EDGE == MASKED { sum.store_first(to, last) } else { sum.store(to) }
+        }
+    }
+}
+
+/// Adds the products of each row's `index`-th factor and the vectors at their places after `terms`.
+#[inline(always)]
+unsafe fn add_term<
+    V: Vector,
+    S: Stored<V>,
+    const ROWS: usize,
+    const ACROSS: usize,
+    const EDGE: u8,
+>(
+    sums: &mut [[V; ACROSS]; ROWS],
+    (rows, index): ([*const V::Lane; ROWS], isize),
+    (terms, place): (*const S, &impl Fn(usize) -> usize),
+    mask: V::Mask,
+) {
+    let mut right = [V::zero(); ACROSS];
+    for (vector, slot) in right.iter_mut().enumerate() {
+        let (from, masked) = (terms.add(place(vector)), S::NATIVE && EDGE == MASKED);
+        *slot = if masked { V::load_masked(from.cast(), mask) } else { S::load(from) };
+    }
+    for (factors, sums) in rows.into_iter().zip(sums) {
+        let factor = V::splat(*factors.offset(index));
+        for (sum, term) in sums.iter_mut().zip(right) {
+            *sum = factor.mul_add(term, *sum);
         }
     }
 }
