@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use ndkeel::{Runtime, Tensor};
-use ndkeel_core::{Result, error};
+use ndkeel::Runtime;
+use ndkeel_core::Result;
 use tracing::info_span;
 
 use crate::inputs::{self, Input};
@@ -91,21 +91,10 @@ fn evaluate(options: &Options) -> Result<String> {
     // Taken before any replay, which would draw new random numbers and repeat in-place ops.
     let output = info_span!("output").in_scope(|| match &options.output {
         Some(path) => ndkeel_io::save(path, &result).map(|()| String::new()),
-        None => display(&result),
+        None => result.to_text().map(|text| text + "\n"),
     })?;
     if options.time {
         note(format_args!("time: {:.9}", timing::fastest(&runtime, || plan.launch())?));
     }
     Ok(output)
-}
-
-/// `Display` cannot fail, so a tensor that cannot be read prints as `<reason>`.
-fn display(tensor: &Tensor) -> Result<String> {
-    let text = tensor.to_string();
-    match text.strip_prefix('<') {
-        Some(reason) => {
-            Err(error!(Io, "cannot print the result: {}", reason.trim_end_matches('>')))
-        }
-        None => Ok(text + "\n"),
-    }
 }

@@ -54,6 +54,7 @@ fn each_dtype_is_converted_once_from_the_descriptor() {
 
     let holder = cache.holder(values).unwrap();
     assert_eq!((holder.get::<f16>(), holder.has::<f64>()), (Ok(half), false));
+    assert_eq!([DType::F16, DType::F64].map(|dtype| holder.has_dtype(dtype)), [true, false]);
     assert_eq!(holder.convert(DType::F32).unwrap().to_vec::<f32>().unwrap()[0], 0.1);
     assert_eq!((cache.stats().entries, cache.stats().bytes), (1, 3 * (1 + 2 + 4)));
     assert!(cache.get(Descriptor::integers(&[]), DType::F32).unwrap().is_empty());

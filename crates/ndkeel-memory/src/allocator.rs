@@ -114,11 +114,6 @@ impl Segment {
         self.slab.id
     }
 
-    /// The bytes in the whole slab.
-    pub fn slab_len(&self) -> usize {
-        self.slab.len()
-    }
-
     /// Where in the slab the run starts, in bytes.
     pub fn offset(&self) -> usize {
         self.offset

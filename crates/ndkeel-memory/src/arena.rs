@@ -8,6 +8,7 @@ use crate::{Block, Context};
 ///
 /// Unlike a sub-block, each block from an arena is written, frozen and borrowed on its own. Each
 /// keeps all of the arena's memory alive, so none can dangle.
+#[doc(hidden)]
 #[derive(Debug)]
 pub struct Arena {
     backing: Block,

@@ -21,6 +21,7 @@ pub struct Chain<'a> {
 
 impl<'a> Chain<'a> {
     /// The most steps that the planner puts in a chain.
+    #[doc(hidden)]
     pub const MAX_STEPS: usize = 32;
 
     #[inline]

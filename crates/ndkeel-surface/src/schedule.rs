@@ -77,6 +77,7 @@ impl Schedule {
     }
 
     /// A number that no other schedule has.
+    #[doc(hidden)]
     pub fn id(&self) -> u64 {
         self.totals.id
     }
@@ -120,33 +121,39 @@ impl Schedule {
     }
 
     /// Where the job at this position before planning, or its chain, is now, unless it was dropped.
+    #[doc(hidden)]
     pub fn place_of(&self, origin: usize) -> Option<usize> {
         *self.places.get(origin)?
     }
 
     /// How many random jobs came before the `n`-th in the original order.
+    #[doc(hidden)]
     #[inline]
     pub fn draw(&self, n: usize) -> u64 {
         self.notes[n].draw
     }
 
     /// How many random streams a launch uses up.
+    #[doc(hidden)]
     pub fn draws(&self) -> u64 {
         self.totals.draws
     }
 
     /// A job of the next wave that may run as the last step of the `n`-th instead. It is elementwise
     /// and in place on that job's contiguous output, and its other inputs are ready.
+    #[doc(hidden)]
     pub fn epilogue(&self, n: usize) -> Option<usize> {
         self.epilogues.get(&n).copied()
     }
 
     /// Whether [`resize`](Self::resize) may change the `n`-th job.
+    #[doc(hidden)]
     pub fn is_resizable(&self, n: usize) -> bool {
         self.notes[n].resizable
     }
 
     /// What a launch needs of each block.
+    #[doc(hidden)]
     pub fn accesses(&self) -> impl Iterator<Item = (&Block, Access)> + Clone {
         self.accesses.iter().map(|&(slot, access)| (&self.surface.blocks[slot], access))
     }
@@ -168,6 +175,7 @@ impl Schedule {
 
     /// Gives a resizable job, named by its position before planning, new layouts within the same
     /// blocks: outputs first. Returns its place, unless it was dropped. An error changes nothing.
+    #[doc(hidden)]
     pub fn resize(&mut self, origin: usize, layouts: &[Layout]) -> Result<Option<usize>> {
         let Some(n) = self.place_of(origin) else { return Ok(None) };
         ensure!(self.is_resizable(n), Argument, "job {origin} was not planned as resizable");
@@ -200,6 +208,7 @@ impl Schedule {
     /// Puts `new` in the place of `old`, an array as it was recorded, and lists the jobs that
     /// changed. Both have one dtype, shape and strides. The jobs must use `old`'s block only within
     /// `old`, and `new`'s block may appear elsewhere only if nothing writes either.
+    #[doc(hidden)]
     pub fn bind(&mut self, old: Array<'_>, new: Array<'_>) -> Result<Vec<usize>> {
         let surface = &mut self.surface;
         surface.context.ensure_same(new.block.context())?;

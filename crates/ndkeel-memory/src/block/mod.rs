@@ -46,6 +46,7 @@ struct Node {
 }
 
 /// An owner of things that are of no use once some block is gone. See [`Block::watch`].
+#[doc(hidden)]
 pub trait Watcher: Send + Sync + 'static {
     /// The root with this id has been dropped. The call comes from inside that drop.
     fn dropped(&self, id: u64);
@@ -155,6 +156,7 @@ impl Block {
     }
 
     /// Tells `watcher`, if it still lives, when the root is dropped. Asking twice tells it once.
+    #[doc(hidden)]
     pub fn watch(&self, watcher: Weak<dyn Watcher>) {
         let mut watchers = self.root_block().0.watchers.lock();
         watchers.retain(|known| known.strong_count() > 0 && !known.ptr_eq(&watcher));

@@ -25,6 +25,7 @@ use crate::{Block, sync::DEPTH};
 
 /// What a launch does with a block. An op that updates in place both reads and writes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Access {
     /// Reads what was there before the launch, so the block must have been written.
     Read,

@@ -59,12 +59,14 @@ impl<'a> Planner<'a> {
 
     /// Names the jobs that [`Schedule::resize`] may change. They are not fused, and count as
     /// touching the whole of their blocks.
+    #[doc(hidden)]
     #[must_use]
     pub fn resizable(self, jobs: &'a [usize]) -> Self {
         Self { resizable: jobs, ..self }
     }
 
     /// Keeps the jobs marked true as they are, and last in their waves.
+    #[doc(hidden)]
     #[must_use]
     pub fn keep_apart(self, jobs: &'a [bool]) -> Self {
         Self { apart: Some(jobs), ..self }

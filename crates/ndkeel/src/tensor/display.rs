@@ -17,10 +17,22 @@ const DIGITS: usize = 8;
 impl fmt::Display for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match Shown::of(self, f.precision().unwrap_or(DIGITS)) {
-            Ok(shown) if shown.cells.is_empty() => f.write_str("[]"),
-            Ok(shown) => shown.write(f, 0, &shown.cells),
+            Ok(shown) => shown.fmt(f),
             Err(error) => write!(f, "<{error}>"),
         }
+    }
+}
+
+impl Tensor {
+    /// What `Display` prints, or the error if the tensor cannot be read.
+    pub fn to_text(&self) -> Result<String> {
+        Ok(Shown::of(self, DIGITS)?.to_string())
+    }
+}
+
+impl fmt::Display for Shown {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.cells.is_empty() { f.write_str("[]") } else { self.write(f, 0, &self.cells) }
     }
 }
 
