@@ -12,6 +12,10 @@ use crate::shell::{self, command};
 
 const MOST_GROWTH: f64 = 1.05;
 
+/// A software driver takes its "device" memory from `malloc`. Unless this size is fixed, glibc raises
+/// it as slabs are freed, and then keeps a freed slab of up to 32 MiB in each thread's heap.
+const MAPPED_FROM: &str = "1048576";
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// A device to run on; may be repeated
@@ -41,6 +45,9 @@ fn soak(options: &Options, device: &str) -> Result<f64> {
     cargo.arg(&options.profile);
     if options.device.iter().all(|device| device == "cpu") {
         cargo.args(["--no-default-features", "--features", "cpu"]);
+    }
+    if device != "cpu" {
+        cargo.env("MALLOC_MMAP_THRESHOLD_", MAPPED_FROM);
     }
     cargo.args(["--", device, &options.ops.to_string()]).stdout(Stdio::piped());
     let description = shell::announce(&cargo);

@@ -17,7 +17,7 @@ use crate::device::{Gpu, Queued};
 use crate::lower::{Lowering, Memory, Operand, Scratch, Work};
 use crate::program::GpuProgram;
 use crate::subgroups::SubgroupReductions;
-use crate::{AdapterInfo, Capabilities, Counters, Options, kernels};
+use crate::{AdapterInfo, Capabilities, Options, kernels};
 
 /// Enough for a whole step of Adam with its scalars. A chain whose operands lie in more slabs than
 /// a dispatch can bind has its smallest gathered.
@@ -45,11 +45,6 @@ impl GpuBackend {
     /// What its kernels may use of the adapter.
     pub fn capabilities(&self) -> Capabilities {
         self.gpu.capabilities
-    }
-
-    /// How much it has asked of the driver.
-    pub fn totals(&self) -> Counters {
-        self.gpu.counters.load()
     }
 
     /// The wgpu device.
@@ -165,15 +160,7 @@ impl Backend for GpuBackend {
     }
 
     fn counters(&self) -> Vec<(&'static str, u64)> {
-        let totals = self.totals();
-        vec![
-            ("submissions", totals.submissions),
-            ("dispatches", totals.dispatches),
-            ("pipelines", totals.pipelines),
-            ("buffers", totals.buffers),
-            ("bind_groups", totals.bind_groups),
-            ("table_bytes", totals.table_bytes),
-        ]
+        self.gpu.counters.by_name()
     }
 }
 

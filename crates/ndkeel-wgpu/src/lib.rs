@@ -37,7 +37,6 @@ mod wgsl;
 
 pub use adapter::{AdapterInfo, AdapterKind, adapters};
 pub use backend::GpuBackend;
-pub use counters::Counters;
 pub use download::Download;
 pub use options::{Capabilities, Options};
 /// The version of wgpu whose devices and buffers this crate takes and gives.

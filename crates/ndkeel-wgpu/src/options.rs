@@ -13,6 +13,10 @@ const MOST_SLABS: u32 = 14;
 /// The job table and the fault record take a storage binding each.
 const OWN_BINDINGS: u32 = 2;
 
+/// wgpu cuts buffers up to this size, its least, from shared blocks. Larger blocks would hold slabs
+/// too, and keep memory that the context has given back and no longer counts.
+const SHARED_BLOCK: u64 = 4 << 20;
+
 /// A float64 gets to and from its bits only through a 64-bit integer.
 const FLOAT64: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);
 
@@ -153,8 +157,9 @@ impl Options {
         let mut descriptor = wgpu::DeviceDescriptor {
             label: Some("ndkeel"),
             required_limits: adapter.limits(),
-            // The context pools memory, so wgpu need not hoard any.
-            memory_hints: wgpu::MemoryHints::MemoryUsage,
+            memory_hints: wgpu::MemoryHints::Manual {
+                suballocated_device_memory_block_size: SHARED_BLOCK..SHARED_BLOCK,
+            },
             ..Default::default()
         };
         if self.portable {

@@ -19,7 +19,7 @@ use crate::lower::{AnyKernel, Task};
 /// no directory entry for each workgroup.
 const SHARED_GROUPS: u32 = 4096;
 /// Sharing a dispatch stops at this many slabs, since each one lengthens every load's switch.
-const SHARED_SLABS: usize = 6;
+pub(crate) const SHARED_SLABS: usize = 6;
 /// Up to this many kernels of one type in a wave keep their own shaders: a dispatch costs
 /// microseconds, and compiling a shader for the mixture costs milliseconds.
 const SEPARATE_KERNELS: usize = 3;
@@ -34,6 +34,7 @@ pub(crate) struct Dispatch {
     /// The byte offset of its header in the table.
     pub(crate) header: u32,
     pub(crate) groups: u32,
+    pub(crate) wave: u32,
 }
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ pub(crate) struct Schedule {
 
 /// Tasks that share a dispatch.
 struct Batch {
+    wave: u32,
     shader: usize,
     slabs: Slabs,
     tasks: Vec<usize>,
@@ -81,13 +83,24 @@ impl Schedule {
                 let batch = open[shader].iter().rev().take(8).find(takes).copied();
                 let batch = batch.unwrap_or_else(|| {
                     open[shader].extend(shares.then_some(batches.len()));
-                    batches.push(Batch { shader, slabs: Slabs::new(), tasks: Vec::new() });
+                    batches.push(Batch {
+                        wave: tasks[k].0,
+                        shader,
+                        slabs: Slabs::new(),
+                        tasks: Vec::new(),
+                    });
                     batches.len() - 1
                 });
                 batches[batch].add(k, task);
             }
-            for batch in batches {
+            for mut batch in batches {
                 open[batch.shader].clear();
+                // A mixture is slow to compile and large, and its tasks' slabs vary from one flush to
+                // the next. So it has a version for one slab, and one for all that it may share.
+                if shaders[batch.shader].len() > 1 && batch.slabs.len() > 1 {
+                    let missing = SHARED_SLABS.saturating_sub(batch.slabs.len());
+                    batch.slabs.extend(gpu.fillers[..missing].iter().cloned());
+                }
                 let pipeline = gpu.pipeline(&shaders[batch.shader], batch.slabs.len())?;
                 schedule.append(gpu, batch, &pipeline, |k| (tasks[k].1, choices[k].1));
             }
@@ -130,7 +143,7 @@ impl Schedule {
             self.table.extend::<[u32; HEADER]>([directory, shift, first, 0]);
             let (pipeline, slabs) = (pipeline.clone(), slabs.clone());
             let (header, groups) = (header as u32 * 4, most.min(groups - first));
-            self.dispatches.push(Dispatch { pipeline, slabs, header, groups });
+            self.dispatches.push(Dispatch { pipeline, slabs, header, groups, wave: batch.wave });
         }
     }
 

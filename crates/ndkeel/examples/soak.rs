@@ -1,6 +1,6 @@
 //! Runs ops of ever-changing shapes and constants from many threads under a memory limit, and
-//! compares the process's resident memory in the last tenth of the run with that in the first.
-//! Large tensors come and go, so one reading can be a tenth off; each figure is a median of many.
+//! compares the process's resident memory at the end with what it was a tenth of the way in. Large
+//! tensors come and go, so one reading can be a tenth off; each figure is the median of the latest.
 //!
 //! `soak DEVICE OPS`. It reads `/proc`, so it needs Linux. `cargo xtask soak` runs it on each device.
 
@@ -15,7 +15,7 @@ const LIMIT: usize = 256 << 20;
 const STAGES: u64 = 10;
 
 /// One step in this many swaps a worker's large tensor for another of up to `LARGE` elements.
-const STEPS_PER_LARGE: usize = 64;
+const STEPS_PER_LARGE: usize = 32;
 
 /// Eight of these do not fit in the limit, so it is reached again and again.
 const LARGE: usize = 12 << 20;
@@ -38,6 +38,12 @@ impl Worker {
     fn pick(&mut self, most: usize) -> usize {
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         (self.random >> 33) as usize % most + 1
+    }
+
+    /// The last quarter of those since the last call.
+    fn latest_readings(&mut self) -> Vec<f64> {
+        let mut readings = std::mem::take(&mut self.resident);
+        readings.split_off(readings.len() * 3 / 4)
     }
 
     fn run_until(&mut self, rt: &Runtime, ops: u64) -> Result<()> {
@@ -126,8 +132,7 @@ fn main() -> Result<(), Box<dyn Error>> {
                 .try_for_each(|it| it.join().expect("a worker failed"))
         })?;
         rt.synchronize()?;
-        let mut readings: Vec<_> =
-            workers.iter_mut().flat_map(|it| it.resident.drain(..)).collect();
+        let mut readings: Vec<_> = workers.iter_mut().flat_map(Worker::latest_readings).collect();
         readings.sort_by(f64::total_cmp);
         resident.push(*readings.get(readings.len() / 2).ok_or("too few ops for a reading")?);
         let (memory, constants) = (rt.context().stats(), rt.constants().stats());

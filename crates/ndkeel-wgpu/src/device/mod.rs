@@ -13,7 +13,6 @@ mod table;
 mod timer;
 mod uploads;
 
-use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
 use ndkeel_core::{DeviceId, Engine, Error, ErrorKind, Result, error};
@@ -30,8 +29,10 @@ pub(crate) use self::stream::Queued;
 use self::stream::State;
 pub(crate) use self::table::Table;
 use self::timer::Timer;
+use crate::counters::Counters;
 use crate::options::Opened;
-use crate::{AdapterInfo, Capabilities, Counters};
+use crate::schedule::SHARED_SLABS;
+use crate::{AdapterInfo, Capabilities};
 
 /// The bytes of the record in which kernels report an index out of range.
 const FAULT_BYTES: usize = 16;
@@ -41,10 +42,12 @@ pub(crate) struct Gpu {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) capabilities: Capabilities,
-    pub(crate) counters: Counters<AtomicU64>,
+    pub(crate) counters: Counters,
     pub(crate) shares_dispatches: bool,
     pub(crate) header_alignment: usize,
     pub(crate) fault: wgpu::Buffer,
+    /// Tiny buffers for the bindings that a shader has and a dispatch does not need.
+    pub(crate) fillers: [wgpu::Buffer; SHARED_SLABS - 2],
     /// Why no more work can be trusted to run, once that is so.
     failure: Arc<OnceLock<Error>>,
     /// A way to the context, which owns this and so must not be kept alive by it.
@@ -65,8 +68,9 @@ impl Gpu {
             watch(&device, &failure);
         }
         let usage = BufferUsages::STORAGE | BufferUsages::COPY_SRC | BufferUsages::COPY_DST;
-        let (fault, pipelines) = scoped(&device, || {
-            (create(&device, FAULT_BYTES, usage), Pipelines::new(&device, capabilities.slabs))
+        let tiny = || create(&device, FAULT_BYTES, usage);
+        let (fault, fillers, pipelines) = scoped(&device, || {
+            (tiny(), std::array::from_fn(|_| tiny()), Pipelines::new(&device, capabilities.slabs))
         })?;
         let id = DeviceId::new(Engine::Gpu, adapter.index());
         let gpu = Arc::new(Self {
@@ -79,6 +83,7 @@ impl Gpu {
             shares_dispatches,
             counters: Counters::default(),
             fault,
+            fillers,
             failure,
             context: OnceLock::new(),
             pipelines,

@@ -232,11 +232,14 @@ impl Stream<'_> {
         let timestamp_writes = timer.as_mut().and_then(Timer::next_pass);
         let descriptor = wgpu::ComputePassDescriptor { label: Some("ndkeel"), timestamp_writes };
         let mut pass = self.encoder().begin_compute_pass(&descriptor);
-        for dispatch in &schedule.dispatches {
-            pass.set_pipeline(&dispatch.pipeline);
-            pass.set_bind_group(0, &table.group, &[dispatch.header]);
-            pass.set_bind_group(1, &dispatch.slabs, &[]);
-            pass.dispatch_workgroups(dispatch.groups, 1, 1);
+        for wave in schedule.dispatches.chunk_by(|a, b| a.wave == b.wave) {
+            let _span = tracing::debug_span!("wave", dispatches = wave.len()).entered();
+            for dispatch in wave {
+                pass.set_pipeline(&dispatch.pipeline);
+                pass.set_bind_group(0, &table.group, &[dispatch.header]);
+                pass.set_bind_group(1, &dispatch.slabs, &[]);
+                pass.dispatch_workgroups(dispatch.groups, 1, 1);
+            }
         }
         drop(pass);
         self.state.timer = timer;

@@ -10,11 +10,12 @@ use crate::lower::{Task, Walk};
 
 /// With fewer terms than this for each member, a team spends its time combining their results.
 const TERMS_PER_MEMBER: usize = 8;
+const TERMS_PER_BUSY_MEMBER: usize = 32;
 const TERMS_PER_LONE_MEMBER: usize = 128;
 /// About this many lanes keep a large GPU busy.
 pub(super) const BUSY_LANES: usize = 1 << 16;
 /// This many neighbouring lanes must read neighbouring elements to fill a memory transaction.
-const COALESCED: usize = 16;
+const COALESCED: usize = 32;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Teams {
@@ -39,7 +40,14 @@ impl Teams {
         // Where rows alone fill the device, lanes that read across them need no help.
         let alone = !together && rows >= BUSY_LANES;
         let share = if alone { TERMS_PER_LONE_MEMBER } else { TERMS_PER_MEMBER };
-        let size = terms.div_ceil(share).next_power_of_two().min(most);
+        let mut size = terms.div_ceil(share).next_power_of_two().min(most);
+        // A job that fills the device anyway does better with less of its time spent combining.
+        while size > COALESCED
+            && size * TERMS_PER_BUSY_MEMBER >= 2 * terms
+            && rows * size >= 8 * BUSY_LANES
+        {
+            size /= 2;
+        }
         Ok(Self { lanes, rows, terms, size, together, chunk: terms.max(1) })
     }
 

@@ -69,13 +69,15 @@ struct Walk {
     start: u32,
     last: u32,
     pitch: u32,
+    // Of the first four operands along the outermost axis, so that no loop has to read them again.
+    strides: vec4<u32>,
 }
 
 fn read_walk(at: ptr<function, u32>) -> Walk {
     let size = read_pair(at);
     let start = *at;
     *at += size.x * size.y;
-    return Walk(start, *at - size.y, size.y);
+    return Walk(start, *at - size.y, size.y, four_words(*at - size.y + 1u));
 }
 
 // The byte offset of the `index`-th element of one operand.

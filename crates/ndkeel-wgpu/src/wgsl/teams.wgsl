@@ -42,7 +42,7 @@ fn take_seat(teams: Teams, group: u32, lane: u32) -> Seat {
 // `walk_offsets` without its loop, for a walk that is `flat`: known to have one axis.
 fn term_offsets(walk: Walk, flat: bool, index: u32) -> vec4<u32> {
     if flat {
-        return index * four_words(walk.last + 1u);
+        return index * walk.strides;
     }
     return walk_offsets(walk, 0u, index);
 }

@@ -9,19 +9,39 @@ mod sharing;
 mod sums;
 
 use ndkeel::{DType, Result, Runtime, Scalar, Tensor};
-use ndkeel_wgpu::{Counters, Options};
+use ndkeel_wgpu::Options;
 
 /// A runtime that may not fall back to the host, or none on a machine with no adapter.
 fn open(options: Options) -> Option<Runtime> {
     ndkeel_testkit::present("gpu", Runtime::builder().gpu(options).strict(true).build())
 }
 
+#[derive(Debug)]
+struct Cost {
+    submissions: u64,
+    dispatches: u64,
+    pipelines: u64,
+    buffers: u64,
+    bind_groups: u64,
+    table_bytes: u64,
+}
+
 /// What `work` asks of the driver.
-fn cost(rt: &Runtime, work: impl FnOnce() -> Result<()>) -> Result<Counters> {
-    let gpu = rt.gpu_backend().expect("it is a GPU");
-    let before = gpu.totals();
+fn cost(rt: &Runtime, work: impl FnOnce() -> Result<()>) -> Result<Cost> {
+    let before = rt.counters();
     work()?;
-    Ok(gpu.totals().since(before))
+    let added = |name| {
+        let mut pairs = rt.counters().into_iter().zip(&before);
+        pairs.find(|(now, _)| now.0 == name).map(|(now, then)| now.1 - then.1).expect(name)
+    };
+    Ok(Cost {
+        submissions: added("submissions"),
+        dispatches: added("dispatches"),
+        pipelines: added("pipelines"),
+        buffers: added("buffers"),
+        bind_groups: added("bind_groups"),
+        table_bytes: added("table_bytes"),
+    })
 }
 
 /// Whole numbers from 0 to 100 with no short period, which every dtype holds exactly.

@@ -83,7 +83,7 @@ impl Kernel for Folding {
             .with("$SLOTS", rules().map(Rule::slots).max().unwrap_or(1))
             .with("$SLOT_BYTES", if wide { 8 } else { 4 })
             .with("$WIDE", wide)
-            .with("$BATCH", if small { 1 } else { 4 })
+            .with("$BATCH", if small { 1 } else { 8 })
             .with("$FLAT", flat)
             .with("$READS_TERMS", source == Source::Terms)
             .with("$READS_STATES", source == Source::States)

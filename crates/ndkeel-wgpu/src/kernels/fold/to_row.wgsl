@@ -3,16 +3,24 @@
     }
     workgroupBarrier();
     let summary = result(rule, collect(lane - seat.member * teams.pitch), parameters);
-    for (var next = seat.first; next < seat.end; next += teams.size) {
-        let offsets = term_offsets(terms, $FLAT, next);
-        var weight = vec2(0u);
-        var bias = vec2(0u);
-        if $INPUTS > 1 {
-            weight = load(plus(y, offsets.y), sizes.x);
+    for (var next = seat.first; next < seat.end; next += BATCH * teams.size) {
+        // A store might change what a later load sees, so a compiler would not gather these itself.
+        var bits: array<array<vec2<u32>, 3>, BATCH>;
+        for (var k = 0u; k < BATCH; k++) {
+            let offsets = term_offsets(terms, $FLAT, min(next + k * teams.size, seat.end - 1u));
+            bits[k][0] = load(plus(x, row.x + offsets.x), sizes.x);
+            if $INPUTS > 1 {
+                bits[k][1] = load(plus(y, offsets.y), sizes.x);
+            }
+            if $INPUTS > 2 {
+                bits[k][2] = load(plus(z, offsets.w), sizes.x);
+            }
         }
-        if $INPUTS > 2 {
-            bias = load(plus(z, offsets.w), sizes.x);
+        for (var k = 0u; k < BATCH; k++) {
+            let term = next + k * teams.size;
+            if term < seat.end {
+                let address = plus(output, row.z + term_offsets(terms, $FLAT, term).z);
+                store(address, sizes.y, spread(rule, summary, bits[k][0], bits[k][1], bits[k][2]));
+            }
         }
-        let bits = spread(rule, summary, load(plus(x, row.x + offsets.x), sizes.x), weight, bias);
-        store(plus(output, row.z + offsets.z), sizes.y, bits);
     }

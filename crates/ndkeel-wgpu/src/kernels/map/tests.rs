@@ -51,8 +51,11 @@ fn the_shaders_of_large_jobs_are_valid_for_every_pair_of_sizes() {
     for (from, to) in sizes.into_iter().flat_map(|from| sizes.map(|to| (from, to))) {
         let recipe = Recipe::single(StepKind::Cast, [from], to);
         for lie in [Lie::Packed, Lie::Repeated, Lie::Strided] {
-            let kernel =
-                Vectorised { recipe: recipe.clone(), operands: smallvec![Lie::Packed, lie] };
+            let kernel = Vectorised {
+                recipe: recipe.clone(),
+                operands: smallvec![Lie::Packed, lie],
+                flat: lie == Lie::Packed,
+            };
             validate(&Vectorised::shader(&[&kernel]), false);
         }
         validate(&Transposing::shader(&[&Transposing(recipe)]), false);

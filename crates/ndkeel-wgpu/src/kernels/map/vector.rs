@@ -12,6 +12,10 @@ use crate::wgsl::{Recipe, Shader, Stores};
 
 const LANES: usize = 256;
 const QUAD: usize = 16;
+/// A lane takes up to this many runs, which share its reading of the record, as long as the job
+/// still has the workgroups to fill a large GPU.
+const MOST_TURNS: usize = 8;
+const BUSY_GROUPS: usize = 1024;
 
 /// How an operand's elements lie along a lane's run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +31,8 @@ pub(super) enum Lie {
 pub(super) struct Vectorised {
     pub(super) recipe: Recipe,
     pub(super) operands: SmallVec<[Lie; 8]>,
+    /// Whether the runs lie along one axis.
+    pub(super) flat: bool,
 }
 
 /// The elements in a lane's run: a quad of the narrowest output.
@@ -63,9 +69,10 @@ pub(super) fn lower(
 
     let mut body = walk.clone();
     body.restep(0, runs, run);
-    let kernel = Vectorised { recipe: recipe.clone(), operands: lies };
-    let task = lowering.task(kernel, body.len().div_ceil(LANES));
-    task.word(body.len()).walk(&body);
+    let share = LANES * (body.len() / LANES / BUSY_GROUPS).clamp(1, MOST_TURNS);
+    let kernel = Vectorised { recipe: recipe.clone(), operands: lies, flat: body.rank() == 1 };
+    let task = lowering.task(kernel, body.len().div_ceil(share));
+    task.word(body.len()).word(share).walk(&body);
     for (k, operand) in operands.iter().enumerate() {
         task.address(operand).signed(walk.stride(k, 0));
     }
@@ -84,18 +91,24 @@ pub(super) fn lower(
 
 impl Kernel for Vectorised {
     fn shader(cases: &[&Self]) -> Shader {
-        let Self { recipe, operands } = cases[0];
+        let Self { recipe, operands, flat } = cases[0];
         let (run, outputs) = (run_length(recipe), recipe.outputs.len());
         let sizes: Vec<_> = operand_dtypes(recipe).map(|dtype| dtype.size()).collect();
-        let mut body = String::new();
+        let (mut record, mut body) = (String::new(), String::new());
         for (k, (&lie, &size)) in operands.iter().zip(&sizes).enumerate() {
             let (quad, part) = (k / 4, k % 4);
             if part == 0 {
-                let _ = writeln!(body, "    let offsets{quad} = walk_offsets(walk, {k}u, index);");
+                let offsets = match flat {
+                    true => format!("index * steps{quad}"),
+                    false => format!("walk_offsets(walk, {k}u, index)"),
+                };
+                let _ =
+                    writeln!(record, "    let steps{quad} = four_words(walk.last + {}u);", k + 1);
+                let _ = writeln!(body, "    let offsets{quad} = {offsets};");
             }
-            let _ =
-                writeln!(body, "    let at{k} = plus(read_address(&at), offsets{quad}[{part}]);");
-            let _ = writeln!(body, "    let stride{k} = read_word(&at);");
+            let _ = writeln!(record, "    let start{k} = read_address(&at);");
+            let _ = writeln!(record, "    let stride{k} = read_word(&at);");
+            let _ = writeln!(body, "    let at{k} = plus(start{k}, offsets{quad}[{part}]);");
             if k >= outputs {
                 load(&mut body, k, lie, size, run);
             }
@@ -109,6 +122,7 @@ impl Kernel for Vectorised {
             store(&mut body, k, size, run);
         }
         Shader::new(include_str!("vector.wgsl"), LANES, Stores::Quads)
+            .with("$RECORD", record)
             .with("$BODY", body)
             .with("$RECIPE", recipe.function("recipe"))
     }

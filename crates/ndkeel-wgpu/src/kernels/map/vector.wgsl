@@ -1,11 +1,12 @@
 fn run(task: u32, group: u32, lane: u32) {
     var at = task;
-    let index = group * LANES + lane;
-    if index >= read_word(&at) {
-        return;
-    }
+    let count = read_word(&at);
+    let share = read_word(&at);
     let walk = read_walk(&at);
+$RECORD
+    for (var index = group * share + lane; index < min((group + 1u) * share, count); index += LANES) {
 $BODY
+    }
 }
 
 $RECIPE

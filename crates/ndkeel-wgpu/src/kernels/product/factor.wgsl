@@ -1,59 +1,82 @@
-// One factor's way into registers. At each step a lane fetches four of its elements: neighbours
-// along the terms or across them, whichever lie closer in memory.
+// One factor's way into registers. At each step a lane fetches a few fours of its elements:
+// neighbours along the terms or across them, whichever lie closer in memory.
 
 const ALONG_$X = $ALONG;
+const QUADS_$X = SIDES[$FACTOR] / 4u;
+const FETCHES_$X = QUADS_$X * DEPTH / LANES;
 
-// For each four rows or columns, DEPTH vectors and a spare one that keeps banks from colliding.
-var<workgroup> tile_$X: array<Quad, SIDE / 4u * (DEPTH + 1u)>;
+alias Starts_$X = array<array<vec4<u32>, 4>, FETCHES_$X>;
 
-// The row or column and the term of a lane's first element.
-fn cell_$X(lane: u32) -> vec2<u32> {
-    let along = vec2(lane / (DEPTH / 4u), lane % (DEPTH / 4u) * 4u);
-    return select(vec2(lane % (SIDE / 4u) * 4u, lane / (SIDE / 4u)), along, ALONG_$X);
+var<workgroup> tile_$X: array<Quad, BUFFERS * DEPTH * QUADS_$X>;
+
+// Where one of the DEPTH vectors of four rows or columns is kept. Lanes that fetch along the terms
+// would all store to one bank, so theirs are shuffled.
+fn slot_$X(buffer: u32, quad: u32, vector: u32) -> u32 {
+    let shuffle = select(0u, (vector % 4u * (DEPTH / 4u) + vector / 4u) % 8u, ALONG_$X);
+    return (buffer * DEPTH + vector) * QUADS_$X + (quad ^ shuffle);
+}
+
+// The row or column and the term of the first element of one of a lane's fetches.
+fn cell_$X(lane: u32, fetch: u32) -> vec2<u32> {
+    let number = fetch * LANES + lane % LANES;
+    let along = vec2(number / (DEPTH / 4u), number % (DEPTH / 4u) * 4u);
+    return select(vec2(number % QUADS_$X * 4u, number / QUADS_$X), along, ALONG_$X);
 }
 
 // The places of a lane's elements at the first term. Those beyond the edge repeat earlier ones.
-fn starts_$X(origin: vec4<u32>, side: Walk, first: u32, count: u32, lane: u32) -> array<vec4<u32>, 4> {
-    let index = first + cell_$X(lane).x;
-    let own = origin + walk_offsets(side, 0u, select(0u, index, index < count));
-    var starts = array(own, own, own, own);
-    for (var k = 1u; k < 4u && !ALONG_$X && !$PACKED; k++) {
-        starts[k] = origin + walk_offsets(side, 0u, min(index + k, count - 1u));
+fn starts_$X(origin: vec4<u32>, side: Walk, first: u32, count: u32, lane: u32) -> Starts_$X {
+    var starts: Starts_$X;
+    for (var fetch = 0u; fetch < FETCHES_$X; fetch++) {
+        let index = first + cell_$X(lane, fetch).x;
+        let own = origin + walk_offsets(side, 0u, select(0u, index, index < count));
+        starts[fetch] = array(own, own, own, own);
+        for (var k = 1u; k < 4u && !ALONG_$X && !$PACKED; k++) {
+            starts[fetch][k] = origin + walk_offsets(side, 0u, min(index + k, count - 1u));
+        }
     }
     return starts;
 }
 
-fn element_$X(problem: Problem, place: vec4<u32>, real: bool) -> $SUM {
-    let inside = real && (!$IMAGE || all(place.zw < problem.image));
-    return select($SUM(), load_$DTYPE(plus(problem.$X, select(0u, place[$FACTOR], inside))), inside);
-}
-
-fn fetch_$X(problem: Problem, starts: array<vec4<u32>, 4>, terms: Walk, first: u32, count: u32, lane: u32) -> Quad {
-    let term = first + cell_$X(lane).y;
-    let offsets = term_offsets(terms, FLAT, term);
-    if $PACKED {
-        let address = plus(problem.$X, select(0u, (starts[0] + offsets)[$FACTOR], term < count));
-        $LOAD_PACKED
-        return select(Quad(), quad, term < count);
+fn fetch_$X(problem: Problem, starts: Starts_$X, terms: Walk, first: u32, count: u32, lane: u32) -> array<Fetched, FETCHES_$X> {
+    var fetched: array<Fetched, FETCHES_$X>;
+    for (var fetch = 0u; fetch < FETCHES_$X; fetch++) {
+        let term = first + cell_$X(lane, fetch).y;
+        if $PACKED {
+            let place = starts[fetch][0] + term_offsets(terms, FLAT, term);
+            let address = plus(problem.$X, select(0u, place[$FACTOR], term < count));
+            let words = $LOAD_PACKED;
+            fetched[fetch] = Fetched(array(words.xx, words.yy, words.zz, words.ww), vec4(term < count));
+        }
+        for (var k = 0u; k < 4u && !$PACKED; k++) {
+            let own = term + k * u32(ALONG_$X);
+            let place = starts[fetch][k] + term_offsets(terms, FLAT, own);
+            let inside = own < count && (!$IMAGE || all(place.zw < problem.image));
+            fetched[fetch].bits[k] = load_bytes$SIZE(plus(problem.$X, select(0u, place[$FACTOR], inside)));
+            fetched[fetch].inside[k] = inside;
+        }
     }
-    let step = u32(ALONG_$X);
-    return Quad(
-        element_$X(problem, starts[0] + offsets, term < count),
-        element_$X(problem, starts[1] + term_offsets(terms, FLAT, term + step), term + step < count),
-        element_$X(problem, starts[2] + term_offsets(terms, FLAT, term + 2u * step), term + 2u * step < count),
-        element_$X(problem, starts[3] + term_offsets(terms, FLAT, term + 3u * step), term + 3u * step < count),
-    );
+    return fetched;
 }
 
-fn stage_$X(lane: u32, quad: Quad) {
-    let cell = cell_$X(lane);
-    tile_$X[cell.x / 4u * (DEPTH + 1u) + cell.y + cell.x % 4u] = quad;
+fn stage_$X(buffer: u32, lane: u32, fetched: array<Fetched, FETCHES_$X>) {
+    // Packed elements of half precision come two to a word.
+    let odd = vec2(select(0u, 16u, $PACKED && $SIZE == 2));
+    for (var fetch = 0u; fetch < FETCHES_$X; fetch++) {
+        let bits = fetched[fetch].bits;
+        let quad = Quad(decode_$DTYPE(bits[0]), decode_$DTYPE(bits[1] >> odd), decode_$DTYPE(bits[2]), decode_$DTYPE(bits[3] >> odd));
+        let cell = cell_$X(lane, fetch);
+        tile_$X[slot_$X(buffer, cell.x / 4u, cell.y + cell.x % 4u)] = select(Quad(), quad, fetched[fetch].inside);
+    }
 }
 
 // For each of four terms, the elements of four rows or columns.
-fn block_$X(quad: u32, term: u32) -> Block {
-    let at = quad * (DEPTH + 1u) + term;
-    let block = Block(tile_$X[at], tile_$X[at + 1u], tile_$X[at + 2u], tile_$X[at + 3u]);
+fn block_$X(buffer: u32, quad: u32, term: u32) -> Block {
+    let block = Block(
+        tile_$X[slot_$X(buffer, quad, term)],
+        tile_$X[slot_$X(buffer, quad, term + 1u)],
+        tile_$X[slot_$X(buffer, quad, term + 2u)],
+        tile_$X[slot_$X(buffer, quad, term + 3u)],
+    );
     if ALONG_$X {
         return transposed(block);
     }

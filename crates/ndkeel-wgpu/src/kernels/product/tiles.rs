@@ -14,12 +14,24 @@ pub(super) const OUTPUTS_PER_LANE: usize = 16;
 /// A larger tile is worth having only while there are this many, to occupy a large GPU.
 const ENOUGH_TILES: usize = 128;
 
-/// A tile's side in elements and in lanes.
+/// A workgroup's share of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Tile(usize, usize);
+struct Tile {
+    /// The rows and columns, in elements and in lanes.
+    sides: [usize; 2],
+    grid: [usize; 2],
+    /// The terms in one step, and the steps that workgroup memory holds.
+    depth: usize,
+    buffers: usize,
+}
 
-/// For large squares, for middling ones, and for small batches of rows.
-const TILES: [Tile; 3] = [Tile(128, 16), Tile(64, 16), Tile(32, 8)];
+/// For large squares, for middling ones, and for small batches of rows. Each fits the 16 KiB of
+/// workgroup memory that every adapter has, the last even in float64.
+const TILES: [Tile; 3] = [
+    Tile { sides: [128, 128], grid: [16, 16], depth: 8, buffers: 2 },
+    Tile { sides: [64, 64], grid: [16, 16], depth: 16, buffers: 2 },
+    Tile { sides: [32, 32], grid: [8, 8], depth: 8, buffers: 2 },
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Factor {
@@ -44,14 +56,14 @@ struct Tiled {
 
 impl Tile {
     fn count(self, sizes: Sizes) -> usize {
-        sizes.rows.div_ceil(self.0) * sizes.columns.div_ceil(self.0) * sizes.batch
+        sizes.rows.div_ceil(self.sides[0]) * sizes.columns.div_ceil(self.sides[1]) * sizes.batch
     }
 
     fn choose(sizes: Sizes, dtype: DType) -> Self {
         let [larger @ .., smallest] = TILES;
-        // In float64 only the smallest fits the workgroup memory that every adapter has.
         let pays = |tile: &Self| {
-            let mostly_full = 4 * sizes.rows.min(sizes.columns) >= 3 * tile.0;
+            let mostly_full =
+                4 * sizes.rows >= 3 * tile.sides[0] && 4 * sizes.columns >= 3 * tile.sides[1];
             dtype.size() <= 4 && mostly_full && tile.count(sizes) >= ENOUGH_TILES
         };
         larger.into_iter().find(pays).unwrap_or(smallest)
@@ -95,24 +107,21 @@ fn is_packed(operand: &Operand, k: usize, walks: [&Walk; 3]) -> bool {
 }
 
 impl Factor {
-    /// Statements that define `quad` as the four elements at `address`.
+    /// An expression for the words that hold each of the four elements at `address`.
     fn load_packed(self, stores: Stores) -> String {
         let word = |k: usize| format!("load_word(plus(address, {}u))", 4 * k);
-        let words = match (self.dtype.size(), stores) {
-            _ if !self.packed => return "let quad = Quad();".to_owned(),
+        match (self.dtype.size(), stores) {
+            _ if !self.packed => "vec4(0u)".to_owned(),
             (4, Stores::Quads) => "load_quad(address)".to_owned(),
             (4, _) => format!("vec4({}, {}, {}, {})", word(0), word(1), word(2), word(3)),
-            _ => format!("vec2({}, {}).xxyy >> vec4(0u, 16u, 0u, 16u)", word(0), word(1)),
-        };
-        let decoded =
-            [0, 1, 2, 3].map(|k| format!("decode_{}(vec2(words[{k}], 0u))", name(self.dtype)));
-        format!("let words = {words}; let quad = Quad({});", decoded.join(", "))
+            _ => format!("vec2({}, {}).xxyy", word(0), word(1)),
+        }
     }
 }
 
 impl Kernel for Tiled {
     fn shader(cases: &[&Self]) -> Shader {
-        let Self { tile: Tile(side, grid), factors, packed, flat, image, recipe } = cases[0];
+        let Self { tile, factors, packed, flat, image, recipe } = cases[0];
         let output = recipe.dtype(recipe.outputs[0]);
         let keep = "words[k] = bits.x;".to_owned();
         // A lane that owns whole words of a half-precision output needs no atomics.
@@ -136,17 +145,26 @@ impl Kernel for Tiled {
                 .replace("$X", letter)
                 .replace("$FACTOR", &k.to_string())
                 .replace("$DTYPE", name(factor.dtype))
+                .replace("$SIZE", &factor.dtype.size().to_string())
                 .replace("$ALONG", &factor.along.to_string())
                 .replace("$PACKED", &factor.packed.to_string())
                 .replace("$IMAGE", &(*image && k == 1).to_string())
                 .replace("$LOAD_PACKED", &factor.load_packed(stores));
         }
-        Shader::new(source + &last_step::wgsl(recipe, "last_step"), grid * grid, stores)
-            .with("$SIDE", side)
-            .with("$GRID", grid)
-            .with("$FLAT", flat)
-            .with("$STORE_ONE", one)
-            .with("$STORE_FOUR", four)
-            .with_dtype("$SUM", recipe.inputs[0])
+        Shader::new(
+            source + &last_step::wgsl(recipe, "last_step"),
+            tile.grid[0] * tile.grid[1],
+            stores,
+        )
+        .with("$ROWS", tile.sides[0])
+        .with("$COLUMNS", tile.sides[1])
+        .with("$GRID_ROWS", tile.grid[0])
+        .with("$GRID_COLUMNS", tile.grid[1])
+        .with("$DEPTH", tile.depth)
+        .with("$BUFFERS", tile.buffers)
+        .with("$FLAT", flat)
+        .with("$STORE_ONE", one)
+        .with("$STORE_FOUR", four)
+        .with_dtype("$SUM", recipe.inputs[0])
     }
 }

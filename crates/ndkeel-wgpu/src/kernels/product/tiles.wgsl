@@ -1,15 +1,24 @@
-// A workgroup computes a square of the output, and each lane one or four blocks of 4 × 4 in it.
+// A workgroup computes a tile of the output, and each lane up to four blocks of 4 × 4 in it. Pairs
+// are for the rows and then the columns.
 
-const SIDE = $SIDEu;
-// The lanes along one side.
-const GRID = $GRIDu;
-const BLOCKS = SIDE / GRID / 4u;
-// The terms in one step, which are so many that each lane fetches one vector of each factor.
-const DEPTH = 4u * LANES / SIDE;
+const SIDES = vec2($ROWSu, $COLUMNSu);
+const GRID = vec2($GRID_ROWSu, $GRID_COLUMNSu);
+const BLOCKS = SIDES / GRID / 4u;
+// The terms in one step.
+const DEPTH = $DEPTHu;
+// With two buffers, one is filled while the other is read, and a step needs only one barrier.
+const BUFFERS = $BUFFERSu;
 const FLAT = $FLAT;
 
 alias Quad = vec4<$SUM>;
 alias Block = array<Quad, 4>;
+
+// Four elements on their way from memory. Nothing looks at them until they are staged, since a
+// lane would have to wait for them there.
+struct Fetched {
+    bits: array<vec2<u32>, 4>,
+    inside: vec4<bool>,
+}
 
 fn transposed(m: Block) -> Block {
     return Block(
@@ -40,18 +49,19 @@ fn run(task: u32, group: u32, lane: u32) {
     let terms = read_walk(&at);
 
     // Workgroups that run at one time cover a few rows of tiles, and so share both factors in cache.
-    let tiles = (size + SIDE - 1u) / SIDE;
+    let tiles = (size + SIDES - 1u) / SIDES;
     let matrix = group / (tiles.x * tiles.y);
     let number = group % (tiles.x * tiles.y);
     let top = number / (8u * tiles.y) * 8u;
     let height = min(8u, tiles.x - top);
     let within = number - top * tiles.y;
-    let corner = vec2(top + within % height, within / height) * SIDE;
+    let corner = vec2(top + within % height, within / height) * SIDES;
 
     let origin = problem.origin + walk_offsets(batch, 0u, matrix);
     let from_a = starts_a(origin, rows, corner.x, size.x, lane);
     let from_b = starts_b(origin, columns, corner.y, size.y, lane);
-    let own = vec2(lane / GRID, lane % GRID);
+    // Each four lanes form a square, as hardware serves two neighbours that read one vector at once.
+    let own = vec2(lane / (2u * GRID.y) * 2u + lane % 2u, lane / 2u) % GRID;
     var sums00 = Block();
     var sums01 = Block();
     var sums10 = Block();
@@ -60,29 +70,34 @@ fn run(task: u32, group: u32, lane: u32) {
     for (var first = 0u; first < count + DEPTH; first += DEPTH) {
         let next_a = fetch_a(problem, from_a, terms, first, count, lane);
         let next_b = fetch_b(problem, from_b, terms, first, count, lane);
+        let buffer = first / DEPTH % BUFFERS;
         if first > 0u {
             for (var term = 0u; term < DEPTH; term += 4u) {
-                let a0 = block_a(own.x, term);
-                let b0 = block_b(own.y, term);
+                let a0 = block_a(buffer, own.x, term);
+                let b0 = block_b(buffer, own.y, term);
+                let b1 = block_b(buffer, own.y + (BLOCKS.y - 1u) * GRID.y, term);
                 sums00 = accumulate(sums00, a0, b0);
-                if BLOCKS == 2u {
-                    let b1 = block_b(own.y + GRID, term);
+                if BLOCKS.y == 2u {
                     sums01 = accumulate(sums01, a0, b1);
-                    let a1 = block_a(own.x + GRID, term);
+                }
+                if BLOCKS.x == 2u {
+                    let a1 = block_a(buffer, own.x + GRID.x, term);
                     sums10 = accumulate(sums10, a1, b0);
                     sums11 = accumulate(sums11, a1, b1);
                 }
             }
         }
-        workgroupBarrier();
-        stage_a(lane, next_a);
-        stage_b(lane, next_b);
+        if BUFFERS == 1u {
+            workgroupBarrier();
+        }
+        stage_a(BUFFERS - 1u - buffer, lane, next_a);
+        stage_b(BUFFERS - 1u - buffer, lane, next_b);
         workgroupBarrier();
     }
 
     // The rows pass through one place, so that the last step is compiled once and nothing is indexed.
     let base = walk_offsets(batch, 4u, matrix);
-    for (var turn = 0u; turn < 4u * BLOCKS * BLOCKS; turn++) {
+    for (var turn = 0u; turn < 4u * BLOCKS.x * BLOCKS.y; turn++) {
         let sums = sums00[0];
         sums00 = Block(sums00[1], sums00[2], sums00[3], sums01[0]);
         sums01 = Block(sums01[1], sums01[2], sums01[3], sums10[0]);
