@@ -1,9 +1,10 @@
-"""PyTorch and ONNX Runtime beside the `embed`, `generate` and `classify` programs.
+"""PyTorch, ONNX Runtime and candle beside the `embed`, `generate` and `classify` programs.
 
 models.py prepare FOLDER WORKLOAD           makes the input and PyTorch's answer; prints the arguments
 models.py check FOLDER WORKLOAD COMMAND...  runs the program, and compares its answer with that one
 models.py pytorch FOLDER WORKLOAD           times a peer, as the program times itself
 models.py onnxruntime FOLDER WORKLOAD
+models.py candle FOLDER WORKLOAD PROGRAM
 models.py cuda FOLDER embed
 
 The libraries are imported where they are used, so that one peer's memory holds no other's.
@@ -51,6 +52,8 @@ REPEATS = 1 if os.environ.get("NDKEEL_BENCH_DEVICE", "cpu") == "cpu" else 100
 
 #: Does the work with a batch size.
 Work = Callable[[int], Any]
+#: The same, giving its answer and the lines that report its time.
+Trial = Callable[[int], tuple[Any, str]]
 #: Takes a batch's token ids and mask.
 Encoder = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
@@ -282,19 +285,41 @@ def check(folder: Path, workload: str, command: list[str]) -> None:
     compare(folder, workload, text if workload == "generate" else np.load(folder / "out.npy"))
 
 
-def time_peer(folder: Path, workload: str, peer: str) -> None:
-    """The first run with a thread count tries every batch size, and leaves the best for the rest."""
+def in_process(folder: Path, workload: str, peer: str) -> Trial:
     work, version = PEERS[peer](folder, workload)
-    best = folder / f"{workload}-{peer}-{THREADS}.batch"
-    seconds = {}
-    batches = CUDA_BATCHES if peer == "cuda" else BATCHES[workload]
-    for batch in [int(best.read_text())] if best.exists() else batches:
+
+    def trial(batch: int) -> tuple[Any, str]:
         start = time.perf_counter()
         found = work(batch)
-        seconds[batch] = time.perf_counter() - start
+        return found, f"version: {version}\ntime: {time.perf_counter() - start}"
+
+    return trial
+
+
+def candle(folder: Path, workload: str, program: str) -> Trial:
+    out, source = folder / "out.npy", arguments(folder, workload)[0]
+
+    def trial(batch: int) -> tuple[Any, str]:
+        count = TOKENS if workload == "generate" else batch
+        command = [program, workload, model_folder(folder, workload), source, out, count]
+        report = subprocess.check_output(list(map(str, command)), stderr=subprocess.STDOUT).decode()
+        return out.read_text(encoding="utf-8") if workload == "generate" else np.load(out), report
+
+    return trial
+
+
+def time_peer(folder: Path, workload: str, peer: str, trial: Trial) -> None:
+    """The first run with a thread count tries every batch size, and leaves the best for the rest."""
+    best = folder / f"{workload}-{peer}-{THREADS}.batch"
+    batches = CUDA_BATCHES if peer == "cuda" else BATCHES[workload]
+    runs = []
+    for batch in [int(best.read_text())] if best.exists() else batches:
+        found, report = trial(batch)
         compare(folder, workload, found)
-    best.write_text(str(min(seconds, key=seconds.__getitem__)))
-    print(f"version: {version}\ntime: {min(seconds.values())}", file=sys.stderr)
+        runs.append((float(report.split("time:")[1].split()[0]), batch, report))
+    _, batch, report = min(runs)
+    best.write_text(str(batch))
+    print(report, file=sys.stderr)
 
 
 def main() -> None:
@@ -306,8 +331,10 @@ def main() -> None:
         print(json.dumps(arguments(folder, workload)))
     elif action == "check":
         check(folder, workload, sys.argv[4:])
+    elif action == "candle":
+        time_peer(folder, workload, action, candle(folder, workload, sys.argv[4]))
     else:
-        time_peer(folder, workload, action)
+        time_peer(folder, workload, action, in_process(folder, workload, action))
 
 
 if __name__ == "__main__":

@@ -51,6 +51,9 @@ struct Options {
     /// Time ndkeel alone, as for a profiler
     #[arg(long)]
     alone: bool,
+    /// Make each turn last this long, for a profiler or a noisy machine
+    #[arg(long, value_name = "SECONDS")]
+    turn: Option<f64>,
     /// Leave out the peers whose names start so, such as cuda on another maker's GPU
     #[arg(long, value_delimiter = ',', value_name = "PEER")]
     without: Vec<String>,
@@ -131,7 +134,7 @@ fn run(options: &Options) -> Result<()> {
         let session = Session::new(&options.device, threads, without.clone())?;
         for row in rows.iter().filter(|row| !row.all_threads_only || threads == most) {
             let pace = Pace::new(options.quick, row.name.starts_with(rows::SWEEP));
-            match session.measure(row, pace) {
+            match session.measure(row, options.turn.map_or(pace, |it| pace.with_turns_of(it))) {
                 Ok(record) => {
                     println!("{record}");
                     records.push(record);

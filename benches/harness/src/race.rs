@@ -41,6 +41,11 @@ impl Pace {
         };
         Self { rounds, turn_seconds, row_seconds }
     }
+
+    pub(crate) fn with_turns_of(self, turn_seconds: f64) -> Self {
+        let row_seconds = self.row_seconds * (turn_seconds / self.turn_seconds).max(1.0);
+        Self { turn_seconds, row_seconds, ..self }
+    }
 }
 
 impl<'a> Side<'a> {

@@ -15,7 +15,8 @@ const LANES: usize = 16;
 const CHAIN: [&str; 8] =
     ["multiply", "add", "abs", "subtract", "relu", "square", "minimum", "negative"];
 
-/// Accumulators enough to hide the latency of an addition.
+/// Accumulators enough to hide the latency of an addition. Each reads a stream of its own, since
+/// one core draws more from memory that way.
 const ACCUMULATORS: usize = 4;
 
 /// One cache line.
@@ -98,10 +99,11 @@ impl Stream {
         let share = self.out.len().div_ceil(rayon::current_num_threads());
         let part = |lines: &[Line]| {
             let mut totals = [[start; LANES]; ACCUMULATORS];
-            let (groups, rest) = lines.as_chunks::<ACCUMULATORS>();
-            for group in groups {
-                for (total, line) in totals.iter_mut().zip(group) {
-                    *total = from_fn(|n| f(total[n], line.0[n]));
+            let (each, rest) = (lines.len() / ACCUMULATORS, lines.as_chunks::<ACCUMULATORS>().1);
+            let streams: [_; ACCUMULATORS] = from_fn(|n| &lines[n * each..][..each]);
+            for at in 0..each {
+                for (total, stream) in totals.iter_mut().zip(streams) {
+                    *total = from_fn(|n| f(total[n], stream[at].0[n]));
                 }
             }
             totals.into_iter().chain(rest.iter().map(|line| line.0)).flatten().fold(start, &f)

@@ -85,4 +85,3 @@ pub fn serve(prepare: impl Fn(&str, &Row) -> Result<Box<dyn Peer>>) -> Result<()
     }
     Ok(())
 }
-

@@ -46,15 +46,21 @@ pub(crate) fn run(side: &str, device: &str) -> Result<()> {
 }
 
 fn bare(report: impl FnOnce(Vec<f32>) -> Result<()>) -> Result<()> {
-    let instance = wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
+    let instance =
+        wgpu::Instance::new(wgpu::InstanceDescriptor::new_without_display_handle_from_env());
     let power_preference = wgpu::PowerPreference::HighPerformance;
     let wanted = wgpu::RequestAdapterOptions { power_preference, ..Default::default() };
     let adapter = pollster::block_on(instance.request_adapter(&wanted))?;
     let (device, queue) = pollster::block_on(adapter.request_device(&Default::default()))?;
     let contents = bytemuck::cast_slice(&VALUES);
-    let [x, staging] = [Usage::STORAGE | Usage::COPY_SRC, Usage::MAP_READ | Usage::COPY_DST].map(|usage| {
-        device.create_buffer_init(&wgpu::util::BufferInitDescriptor { label: None, contents, usage })
-    });
+    let [x, staging] =
+        [Usage::STORAGE | Usage::COPY_SRC, Usage::MAP_READ | Usage::COPY_DST].map(|usage| {
+            device.create_buffer_init(&wgpu::util::BufferInitDescriptor {
+                label: None,
+                contents,
+                usage,
+            })
+        });
     let source = wgpu::ShaderSource::Wgsl(SHADER.into());
     let pipeline = device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
         label: None,

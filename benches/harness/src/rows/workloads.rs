@@ -8,25 +8,34 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use ndkeel::DType;
 
 use super::{Row, Rows, Targets};
+use crate::race::Side;
 use crate::session::{OURS, Session};
+use crate::work::{Mode, Work, args};
 use crate::{peers, program, root};
 
 /// Names a folder with the example programs, already built.
 const PROGRAMS_VARIABLE: &str = "NDKEEL_BENCH_PROGRAMS";
 
 const MODELS: [(&str, Targets); 3] = [
-    ("embed", &[("onnxruntime", 1.2), ("pytorch", 1.2)]),
-    ("generate", &[("pytorch", 1.5)]),
-    ("classify", &[("onnxruntime", 0.9), ("pytorch", 0.9)]),
+    ("embed", &[("onnxruntime", 1.2), ("pytorch", 1.2), ("candle", 1.2)]),
+    ("generate", &[("pytorch", 1.5), ("candle", 1.5), (WEIGHTS, 0.7)]),
+    ("classify", &[("onnxruntime", 0.9), ("pytorch", 0.9), ("candle", 0.9)]),
 ];
+
+/// The side that only reads as many bytes as distilgpt2's matrices have, once for each token.
+const WEIGHTS: &str = "reading the weights";
+const WEIGHT_COUNT: usize = (6 * 12 * 768 + 50_257) * 768;
+/// As in `python/models.py`.
+const TOKENS: u64 = 64;
 
 const WORD2VEC: [(&str, &str); 2] = [("word2vec/cbow", "--sg=0"), ("word2vec/skip_gram", "--sg=1")];
 
 pub(super) fn add(rows: &mut Rows) {
     for (name, targets) in MODELS {
-        add_model(rows, name, targets);
+        add_model(rows, name, targets).memory_targets = &[("candle", 1.0)];
     }
     for (name, flag) in WORD2VEC {
         let row = rows.custom(name, &[("gensim", 1.5)], move |session, _| {
@@ -40,14 +49,37 @@ pub(super) fn add(rows: &mut Rows) {
     }
 }
 
-pub(super) fn add_model<'a>(rows: &'a mut Rows, name: &'static str, targets: Targets) -> &'a mut Row {
+pub(super) fn add_model<'a>(
+    rows: &'a mut Rows,
+    name: &'static str,
+    targets: Targets,
+) -> &'a mut Row {
     rows.custom(name, targets, move |session, row| {
         let mut sides = vec![program::side(OURS, checked(session, name)?)];
-        for (peer, _) in row.targets {
-            sides.push(program::side(peer, script(session, peer, name)?));
+        for &(peer, _) in row.targets.iter().filter(|target| session.wants(target.0)) {
+            if peer == WEIGHTS {
+                sides.extend(reading_weights(session)?);
+                continue;
+            }
+            let mut command = script(session, peer, name)?;
+            if peer == "candle" {
+                command.arg(peers::native("bench-candle-models", session.threads)?.get_program());
+            }
+            sides.push(program::side(peer, command));
         }
         Ok(sides)
     })
+}
+
+fn reading_weights(session: &Session) -> Result<Option<Side<'_>>> {
+    let work = Work::new(Mode::Replay, |w| {
+        let weights = w.input(DType::F32, [WEIGHT_COUNT], -1.0..1.1);
+        w.keep("sum", args![weights]);
+    });
+    let stream = session.sides(work, &["stream"])?.into_iter().find(|side| side.name != OURS);
+    Ok(stream.map(|mut stream| {
+        Side::new(WEIGHTS, move |calls| Ok((stream.turn)(TOKENS * calls)?.seconds))
+    }))
 }
 
 /// `cargo xtask models`: compares each program's answer with its peer's, and times nothing.

@@ -11,6 +11,7 @@ use anyhow::{Error, Result};
 use clap::Parser;
 use ndkeel::{DType::F32, Runtime, Tensor};
 use ndkeel_examples::{DeviceArgs, ModelFiles, Weights, exit, progress, timed};
+use rayon::prelude::*;
 use tokenizers::{Tokenizer, TruncationParams};
 
 use crate::bert::Bert;
@@ -59,9 +60,11 @@ fn run(args: &Args) -> Result<()> {
     let truncation = TruncationParams { max_length, ..Default::default() };
     tokenizer.with_truncation(Some(truncation)).map_err(Error::from_boxed)?;
 
+    let threads = args.device.threads.map_or(0, usize::from);
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
     let embed = |lines: &[String]| {
-        let sentences = lines.iter().map(|line| tokenize(&tokenizer, line, max_length));
-        embed(&rt, &bert, &sentences.collect::<Result<Vec<_>>>()?)
+        let sentences = lines.par_iter().map(|line| tokenize(&tokenizer, line, max_length));
+        embed(&rt, &bert, &pool.install(|| sentences.collect::<Result<Vec<_>>>())?)
     };
     let rows = timed(|| embed(&lines))?;
     if let Some(path) = &args.output {
@@ -103,10 +106,11 @@ fn embed(rt: &Runtime, bert: &Bert, sentences: &[Vec<u32>]) -> Result<Tensor> {
         let batch = done..done + fitting.count();
         let (plan, ()) =
             rt.record(|| rows.at(batch.clone())?.assign(bert.forward(&sentences[batch.clone()])?))?;
+        // A GPU works on this batch while the next is recorded.
         plan.launch()?;
-        rt.synchronize()?;
         done = batch.end;
         bar.set_position(done as u64);
     }
+    rt.synchronize()?;
     Ok(rows)
 }
