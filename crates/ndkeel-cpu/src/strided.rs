@@ -58,6 +58,9 @@ pub(crate) fn copier(level: Level, size: usize) -> Copier {
 
 multiversion! { narrow
     unsafe fn copy<S, T: Copy>(to: &Matrix, from: &Matrix, rows: usize, columns: usize) {
+        // Rows that follow each other on both sides are one long row.
+        let joined = |side: &Matrix| side.down == side.across.wrapping_mul(columns as isize);
+        let (rows, columns) = if joined(to) && joined(from) { (1, rows * columns) } else { (rows, columns) };
         // The inner loop follows the destination, unless that leaves it almost nothing to do.
         let follows = to.across.unsigned_abs() <= to.down.unsigned_abs();
         let thin = rows.min(columns) < CHUNK / 2;
@@ -80,6 +83,16 @@ multiversion! { narrow
             }
             let lines = (0..rows).map(|row| (to.at::<T>(row, 0), from.at::<T>(row, 0)));
             match from.across {
+                1 if to.across == 1 && (CHUNK / 2..CHUNK).contains(&columns) => for (target, source) in lines {
+                    for at in [0, columns - CHUNK / 2] {
+                        *target.add(at).cast::<[T; CHUNK / 2]>() = *source.add(at).cast();
+                    }
+                },
+                0 if to.across == 1 && (CHUNK / 2..CHUNK).contains(&columns) => for (target, source) in lines {
+                    for at in [0, columns - CHUNK / 2] {
+                        *target.add(at).cast() = [*source; CHUNK / 2];
+                    }
+                },
                 _ if to.across != 1 || columns < CHUNK => for (target, source) in lines {
                     spaced(target, to.across, source, from.across, columns);
                 },
@@ -90,6 +103,12 @@ multiversion! { narrow
                 },
                 1 => for (target, source) in lines {
                     chunked::<T, 1>(target, source, columns);
+                },
+                0 if columns >= LONG_CHUNK => for (target, source) in lines {
+                    let filling = [*source; LONG_CHUNK];
+                    for at in (0..columns).step_by(LONG_CHUNK).map(|at| at.min(columns - LONG_CHUNK)) {
+                        *target.add(at).cast() = filling;
+                    }
                 },
                 0 => for (target, source) in lines {
                     chunked::<T, 0>(target, source, columns);

@@ -26,6 +26,10 @@ const SPAN: usize = 64 * DEPTH_BLOCK;
 /// From this length on, a lone dot product spreads its terms over the lanes.
 const LONG_DOT: usize = 32;
 
+/// Up to this many columns and twice as many rows, long sums that lie along memory in both operands
+/// are dot products too. A tile would be mostly empty, and would have to transpose the columns.
+const FEW_DOTS: usize = 4;
+
 /// The terms of a dot product's block, which its lanes share.
 const DOT_BLOCK: usize = 4 * DEPTH_BLOCK;
 
@@ -48,6 +52,8 @@ pub(super) struct Matmul {
     output: Output,
     tiling: Tiling,
     is_dot: bool,
+    /// The columns of the job, where each has become a matrix of the batch. Otherwise one.
+    dots: usize,
 }
 
 /// Products that are one block each, and need no scratch.
@@ -140,7 +146,14 @@ impl Matmul {
         mut bias: Option<Matrix>,
         epilogue: Option<Epilogue>,
     ) -> Self {
-        // This changes the order of the sum, so it goes by the shape, before strides have a say.
+        let mut dots = 1;
+        let few = (2..=FEW_DOTS).contains(&columns) && rows <= 2 * FEW_DOTS;
+        if few && depth >= DOT_BLOCK && left.column == 1 && right.row == 1 {
+            batch.push(rows, [left.row, 0, output.row]);
+            batch.push(columns, [0, right.column, output.column]);
+            (dots, rows, columns) = (columns, 1, 1);
+        }
+        // This changes the order of the sum, so it comes before batches are stacked.
         let is_dot = rows == 1 && columns == 1 && depth >= LONG_DOT;
         // Matrices that share their right operand and follow each other are one taller matrix.
         let stacked = |[next_left, next_right, next_output]: [isize; 3]| {
@@ -175,6 +188,7 @@ impl Matmul {
             output,
             tiling,
             is_dot,
+            dots,
         }
     }
 
@@ -341,7 +355,8 @@ impl Kernel for Matmul {
             }
 
             let sums = self.output.sums(&tile, stage);
-            let addend = self.bias.map(|bias| bias.at(tile.rows.start, tile.columns.start));
+            let column = tile.columns.start + matrix % self.dots;
+            let addend = self.bias.map(|bias| bias.at(tile.rows.start, column));
             let product = Product { addend, ..self.product(offsets, &tile, terms, sums) };
             let mut finish =
                 |rows| self.output.finish(routines, (&tile, stage), rows, &mut scratch);

@@ -94,8 +94,8 @@ impl Array {
     fn computed_by(&self, kernel: &dyn Kernel, group: usize) -> Vec<f64> {
         let (needs, mut private, mut shared) =
             (kernel.needs(), Buffer::default(), Buffer::default());
-        private.reserve(needs.scratch).unwrap();
-        shared.reserve(needs.shared).unwrap();
+        private.reserve(needs.scratch, &ndkeel_memory::Context::host()).unwrap();
+        shared.reserve(needs.shared, &ndkeel_memory::Context::host()).unwrap();
         // SAFETY: the memory is this test's, and the kernel was made from live arrays.
         unsafe {
             self.block.host_ptr().unwrap().write_bytes(0xFF, self.block.len());
@@ -187,8 +187,9 @@ fn matmul_matches_a_plain_loop() {
 #[test]
 fn linear_gives_the_same_bits_with_a_packed_weight() {
     let mut packed_cases = 0;
-    for (level, mut dice, case) in cases(200) {
-        let (stored, [m, n, k]) = (dice.pick(&FLOATS), product_size(&mut dice));
+    for (level, mut dice, case) in cases(300) {
+        let sizes = [product_size(&mut dice), product_size(&mut dice), [5, 3, 1100]];
+        let (stored, [m, n, k]) = (dice.pick(&FLOATS), dice.pick(&sizes));
         let dtype = dice.pick(&[stored, stored.compute()]);
         let (input, weight) = (dice.array(dtype, &[m, k]), dice.array(stored, &[n, k]));
         let (bias, output) = (dice.array(dtype, &[n]), dice.array(dtype, &[m, n]));

@@ -1,17 +1,45 @@
 //! Layers that are elementwise programs over suitable views of their operands.
 
+use std::ops::Range;
+
 use ndkeel_core::{Layout, Result, Shape, Strides, View, error};
 use ndkeel_ops::Op;
 use ndkeel_ops::formula::Formula;
 
+use super::Tiled;
 use super::steps::Assembler;
 use crate::isa::Level;
-use crate::kernel::{Ptr, Slot};
+use crate::kernel::{Kernel, Needs, Phase, Ptr, Slot};
+use crate::scratch::Scratch;
 use crate::walk::Operand;
 
 fn apply(assembler: &mut Assembler<'_>, op: Op, operands: &[u8]) -> Result<u8> {
     let formula = Formula::of(op).ok_or_else(|| error!(NotFound, "{op} has no formula"))?;
     assembler.map(formula, operands)
+}
+
+/// A batch norm: first each channel's scale, and then the elements.
+#[derive(Default)]
+struct BatchNorm {
+    phases: [Tiled; 2],
+    /// Written and read only through the addresses that the phases hold.
+    scales: Vec<u64>,
+}
+
+impl Kernel for BatchNorm {
+    fn needs(&self) -> Needs {
+        let scratch = self.phases[0].needs().scratch.max(self.phases[1].needs().scratch);
+        Needs { phases: 2, scratch, shared: 0 }
+    }
+
+    fn phase(&self, phase: usize) -> Phase {
+        self.phases[phase].phase(0)
+    }
+
+    unsafe fn run(&self, phase: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
+        // SAFETY: the caller's promise, and the scales last as long as the phases.
+        unsafe { self.phases[phase].run(0, parts, scratch) }
+    }
 }
 
 /// The inputs are `x`, and a weight, bias, mean and variance for each place along its axis 1.
@@ -22,32 +50,37 @@ pub(crate) fn lower_batch_norm(
     eps: f64,
     slot: &mut Slot,
 ) -> Result<()> {
-    let mut shape: Shape = out.shape()[1..].iter().map(|_| 1).collect();
-    shape[0] = out.shape()[1];
-    let strides: [Strides; 4] =
-        std::array::from_fn(|n| Strides::from_elem(inputs[n + 1].step(0, 1), shape.len()));
-    let (kernel, dtype) = (slot.reuse::<super::Tiled>(), out.dtype.compute());
-    let scalar = Layout::contiguous([])?;
-    let eps = Operand {
-        start: kernel.hold(ndkeel_core::Scalar::from(eps).to_bits(dtype)),
-        dtype,
-        view: scalar.view(),
-    };
-    let mut operands = [inputs[0], inputs[1], inputs[2], inputs[3], inputs[4], eps, *out];
-    for (operand, strides) in operands[1..].iter_mut().zip(&strides) {
-        operand.view = View::new(&shape, strides, operand.view.offset())?;
-    }
-
-    Assembler::with(level, &operands, 6, &mut |assembler| {
-        let [x, weight, bias, mean, variance, eps] =
-            [0, 1, 2, 3, 4, 5].map(|input| assembler.widen(input));
+    let (channels, dtype) = (out.shape()[1], out.dtype.compute());
+    let BatchNorm { phases: [first, second], scales } = slot.reuse();
+    scales.resize(channels, 0);
+    let (scalar, vector) = (Layout::contiguous([])?, Layout::contiguous([channels])?);
+    let eps = first.hold(ndkeel_core::Scalar::from(eps).to_bits(dtype));
+    let eps = Operand { start: eps, dtype, view: scalar.view() };
+    let scale = Operand { start: Ptr(scales.as_mut_ptr().cast()), dtype, view: vector.view() };
+    Assembler::with(level, &[inputs[1], inputs[4], eps, scale], 3, &mut |assembler| {
+        let [weight, variance, eps] = [0, 1, 2].map(|input| assembler.widen(input));
         let spread = apply(assembler, Op::ADD, &[variance, eps])?;
         let deviation = apply(assembler, Op::SQRT, &[spread])?;
         let scale = apply(assembler, Op::DIVIDE, &[weight, deviation])?;
+        assembler.finish([scale].into_iter(), false, first);
+        Ok(())
+    })?;
+
+    let mut shape: Shape = out.shape()[1..].iter().map(|_| 1).collect();
+    shape[0] = channels;
+    let mut operands = [inputs[0], inputs[3], scale, inputs[2], *out];
+    let strides: [Strides; 3] =
+        std::array::from_fn(|n| Strides::from_elem(operands[n + 1].step(0, 1), shape.len()));
+    for (operand, strides) in operands[1..].iter_mut().zip(&strides) {
+        operand.view = View::new(&shape, strides, operand.view.offset())?;
+    }
+    Assembler::with(level, &operands, 4, &mut |assembler| {
+        let [x, mean, scale, bias] = [0, 1, 2, 3].map(|input| assembler.widen(input));
         let centred = apply(assembler, Op::SUBTRACT, &[x, mean])?;
-        let result = apply(assembler, Op::AXPY, &[scale, centred, bias])?;
+        let scaled = apply(assembler, Op::MULTIPLY, &[centred, scale])?;
+        let result = apply(assembler, Op::ADD, &[scaled, bias])?;
         let result = assembler.narrow(result, out.dtype);
-        assembler.finish([result].into_iter(), false, kernel);
+        assembler.finish([result].into_iter(), false, second);
         Ok(())
     })
 }

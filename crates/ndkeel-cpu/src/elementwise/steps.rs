@@ -174,6 +174,12 @@ impl<'a> Assembler<'a> {
                 if constant { Access::Constant(place) } else { Access::Repeated(place) }
             } else if flows(1) {
                 Access::Direct
+            } else if geometry.packed
+                && !in_order
+                && down == 0
+                && geometry.outer.iter().all(|&span| geometry.step(operand, span) == 0)
+            {
+                Access::Pattern(copier(self.level, size), kernel.set_aside(area * size))
             } else {
                 Access::Staged(copier(self.level, size), kernel.set_aside(area * size))
             };
@@ -184,7 +190,7 @@ impl<'a> Assembler<'a> {
                     .iter()
                     .all(|input| input.start.0 != operand.start.0);
             each += match access {
-                Access::Constant(_) | Access::Repeated(_) => 0.0,
+                Access::Constant(_) | Access::Repeated(_) | Access::Pattern(..) => 0.0,
                 Access::Staged(..) => STAGING_COST,
                 _ => size as f32 * NANOS_PER_BYTE,
             };

@@ -52,6 +52,8 @@ pub(super) enum Access {
     Repeated(u32),
     /// Through a copy of the tile.
     Staged(Copier, u32),
+    /// Through one such copy for all tiles, since it is the same row over and over.
+    Pattern(Copier, u32),
 }
 
 /// An input or output.
@@ -171,6 +173,10 @@ impl Tiled {
                 if let Access::Constant(at) = stream.access {
                     *place.write(scratch.add(at as usize)).cast::<Splat>() =
                         splat(stream.start.0, stream.size as usize);
+                } else if let Access::Pattern(copy, at) = stream.access {
+                    let to = Matrix::packed(*place.write(scratch.add(at as usize)), self.width);
+                    let row = Matrix { start: stream.start.0, down: 0, across: stream.across };
+                    copy(&to, &row, self.rows.size, self.width);
                 }
             }
             tiles.for_each(|tile| self.tile(&tile, &mut places, scratch));
@@ -252,7 +258,7 @@ impl Tiled {
                 for (number, (stream, place)) in streams.iter().zip(&mut places.0).enumerate() {
                     let size = stream.size as usize;
                     place.write(match stream.access {
-                        Access::Constant(_) => continue,
+                        Access::Constant(_) | Access::Pattern(..) => continue,
                         Access::Direct => self.corner(number, stream, &row).start,
                         Access::Repeated(at) => {
                             let place = scratch.add(at as usize);

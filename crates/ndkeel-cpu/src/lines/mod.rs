@@ -92,6 +92,14 @@ impl LineOp for Simple {
     }
 }
 
+/// When an op can work across lines.
+struct Abreast {
+    /// The fewest lines that it takes.
+    fewest: usize,
+    /// Below this length it prefers to, however the lines lie.
+    short: usize,
+}
+
 /// Where the lines of a job are.
 struct Lines {
     input: Port,
@@ -108,15 +116,14 @@ struct Lines {
 impl Lines {
     /// The op reads the first of `dtypes` and writes the second.
     ///
-    /// An op that can also work across lines says below which length it prefers to. It then does so
-    /// as well when the lines lie that way in memory.
+    /// An op that can also work across lines does so when they lie that way in memory, or are short.
     fn new(
         level: Level,
         out: &Operand<'_>,
         x: &Operand<'_>,
         axis: usize,
         dtypes: [DType; 2],
-        short: Option<usize>,
+        abreast: Option<Abreast>,
     ) -> Self {
         let (shape, rank) = (x.shape(), x.view.rank());
         let others = (0..rank).filter(|&other| other != axis);
@@ -125,8 +132,9 @@ impl Lines {
         let step = |of: &Operand<'_>| if of.shape()[axis] > 1 { of.step(axis, rank) } else { 1 };
         let (len, out_len) = (shape[axis], out.shape()[axis]);
         let nearer = distance(across.steps[0]) < distance(step(x));
-        let side_by_side =
-            across.extent >= LANES && short.is_some_and(|short| nearer || len < short);
+        let side_by_side = abreast.is_some_and(|Abreast { fewest, short }| {
+            across.extent >= fewest && (nearer || len < short)
+        });
         let steps = |side: usize, of| match side_by_side {
             true => [step(of), across.steps[side]],
             false => [across.steps[side], step(of)],

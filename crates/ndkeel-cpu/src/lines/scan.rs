@@ -5,9 +5,11 @@ use std::ops::{Add, Mul};
 
 use ndkeel_core::DType;
 
-use super::{ABREAST, Batch, INTERLEAVED, Lines, Simple};
+use super::{ABREAST, Abreast, Batch, INTERLEAVED, Lines, Simple};
 use crate::isa::{Level, multiversion};
 use crate::kernel::Slot;
+use crate::lanes::LANES;
+use crate::port::Rows;
 use crate::walk::Operand;
 
 pub(crate) fn lower(
@@ -27,7 +29,7 @@ pub(crate) fn lower(
         }
     }
     let dtype = out.dtype.compute();
-    let lines = Lines::new(level, out, x, axis, [dtype; 2], Some(0));
+    let lines = Lines::new(level, out, x, axis, [dtype; 2], Some(Abreast { fewest: 2, short: 0 }));
     let run = match dtype {
         DType::F32 => of::<f32>(level, product, lines.side_by_side),
         DType::F64 => of::<f64>(level, product, lines.side_by_side),
@@ -72,15 +74,23 @@ running! {
 
 multiversion! { narrow
     unsafe fn rows<S, T: Running; PRODUCT: bool>(batch: &Batch) {
-        let whole = batch.count / INTERLEAVED * INTERLEAVED;
-        // SAFETY: every line named is one of the batch's.
-        unsafe {
-            for first in (0..whole).step_by(INTERLEAVED) {
-                interleaved::<T, PRODUCT, INTERLEAVED>(batch, first);
-            }
-            for line in whole..batch.count {
-                interleaved::<T, PRODUCT, 1>(batch, line);
-            }
+        // SAFETY: the caller's promise.
+        unsafe { in_groups::<T, PRODUCT>(batch, [[batch.input.pitch, 1], [batch.output.pitch, 1]]) }
+    }
+}
+
+/// Scans the lines a few at a time, given the steps from line to line and along one, in the input
+/// and in the output.
+#[inline(always)]
+unsafe fn in_groups<T: Running, const PRODUCT: bool>(batch: &Batch, steps: [[isize; 2]; 2]) {
+    let whole = batch.count / INTERLEAVED * INTERLEAVED;
+    // SAFETY: every line named is one of the batch's.
+    unsafe {
+        for first in (0..whole).step_by(INTERLEAVED) {
+            interleaved::<T, PRODUCT, INTERLEAVED>(batch, first, steps);
+        }
+        for line in whole..batch.count {
+            interleaved::<T, PRODUCT, 1>(batch, line, steps);
         }
     }
 }
@@ -89,9 +99,12 @@ multiversion! { narrow
 unsafe fn interleaved<T: Running, const PRODUCT: bool, const N: usize>(
     batch: &Batch,
     first: usize,
+    [from, to]: [[isize; 2]; 2],
 ) {
     let lines: [_; N] = std::array::from_fn(|n| {
-        (batch.input.row::<T>(first + n), batch.output.row::<T>(first + n))
+        let start =
+            |rows: Rows, step| rows.row::<T>(0).wrapping_offset((first + n) as isize * step);
+        (start(batch.input, from[0]), start(batch.output, to[0]))
     });
     // SAFETY: each line has `len` elements, and at least one.
     unsafe {
@@ -99,11 +112,11 @@ unsafe fn interleaved<T: Running, const PRODUCT: bool, const N: usize>(
             *out = *x;
             (*x).widen()
         });
-        for at in 1..batch.len {
+        for at in 1..batch.len as isize {
             for (total, (x, out)) in totals.iter_mut().zip(lines) {
-                let term = (*x.add(at)).widen();
+                let term = (*x.offset(at * from[1])).widen();
                 *total = if PRODUCT { *total * term } else { *total + term };
-                *out.add(at) = T::narrow(*total);
+                *out.offset(at * to[1]) = T::narrow(*total);
             }
         }
     }
@@ -111,6 +124,10 @@ unsafe fn interleaved<T: Running, const PRODUCT: bool, const N: usize>(
 
 multiversion! { narrow
     unsafe fn columns<S, T: Running; PRODUCT: bool>(batch: &Batch) {
+        if batch.count < LANES {
+            // SAFETY: the caller's promise.
+            return unsafe { in_groups::<T, PRODUCT>(batch, [[1, batch.input.pitch], [1, batch.output.pitch]]) };
+        }
         let mut totals = [T::Total::default(); ABREAST];
         for at in 0..batch.len {
             // SAFETY: the place is within the lines.

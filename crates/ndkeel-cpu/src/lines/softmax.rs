@@ -2,7 +2,7 @@
 
 use ndkeel_core::DType;
 
-use super::{ABREAST, Batch, Lines, Simple};
+use super::{ABREAST, Abreast, Batch, Lines, Simple};
 use crate::isa::{Level, Simd, multiversion};
 use crate::kernel::Slot;
 use crate::lanes::LANES;
@@ -28,7 +28,14 @@ pub(crate) fn lower(
         }
     }
     let dtype = x.dtype.compute();
-    let lines = Lines::new(level, out, x, axis, [dtype; 2], Some(2 * LANES));
+    let lines = Lines::new(
+        level,
+        out,
+        x,
+        axis,
+        [dtype; 2],
+        Some(Abreast { fewest: LANES, short: 2 * LANES }),
+    );
     let (run, weight) = match dtype {
         DType::F64 => (of::<f64>(level, log, lines.side_by_side), 1.5),
         _ => (of::<f32>(level, log, lines.side_by_side), 0.5),

@@ -15,6 +15,9 @@ const WORDS: usize = 8;
 /// The vectors that the largest network sorts: half of the registers.
 const NETWORK: usize = 8;
 
+/// So few keys are sorted by exchanging neighbours before they could be padded to a network.
+const FEW: usize = 5;
+
 /// For each mask of words, the order that puts those outside the mask first.
 static ORDERS: [[u8; WORDS]; 256] = {
     let mut orders = [[0; WORDS]; 256];
@@ -58,7 +61,13 @@ impl Lane for i64 {
 }
 
 pub(super) fn sort<K: Lane>(level: Level, keys: &mut [K], spare: &mut [K]) {
-    if level.isa() == Isa::Portable || keys.len() < 2 {
+    if keys.len() <= FEW {
+        for at in (1..keys.len()).rev().flat_map(|end| 0..end) {
+            (keys[at], keys[at + 1]) = (keys[at].min(keys[at + 1]), keys[at].max(keys[at + 1]));
+        }
+        return;
+    }
+    if level.isa() == Isa::Portable {
         return keys.sort_unstable();
     }
     let patience = 2 * keys.len().ilog2();
