@@ -140,7 +140,7 @@ impl GpuProgram {
                 job.first = tasks.len();
                 tasks.extend(job.tasks.iter().map(|task| (job.wave, task)));
             }
-            let schedule = self.gpu.guarded(|| Schedule::new(&self.gpu, &tasks))??;
+            let schedule = self.gpu.guarded(|| Schedule::new(&self.gpu, &tasks, false))??;
             let words = schedule.table.len();
             if part.table.as_ref().is_none_or(|table| table.capacity() < words) {
                 // A table that had to grow once will again, as a sequence gets longer.

@@ -63,8 +63,8 @@ pub(crate) fn table_words(task: &Task) -> usize {
 }
 
 impl Schedule {
-    /// Schedules tasks that each come with their wave.
-    pub(crate) fn new(gpu: &Gpu, tasks: &[(u32, &Task)]) -> Result<Self> {
+    /// Schedules tasks that each come with their wave. `eager` ones will run only once.
+    pub(crate) fn new(gpu: &Gpu, tasks: &[(u32, &Task)], eager: bool) -> Result<Self> {
         let level = |&k: &usize| (tasks[k].0, tasks[k].1.step);
         let mut order: Vec<usize> = (0..tasks.len()).collect();
         order.sort_by_key(level);
@@ -95,9 +95,9 @@ impl Schedule {
             }
             for mut batch in batches {
                 open[batch.shader].clear();
-                // A mixture is slow to compile and large, and its tasks' slabs vary from one flush to
-                // the next. So it has a version for one slab, and one for all that it may share.
-                if shaders[batch.shader].len() > 1 && batch.slabs.len() > 1 {
+                // A mixture is slow to compile and large, and eager tasks' slabs vary from flush to
+                // flush. So they use a version for one slab, or one for all that they may share.
+                if eager && shaders[batch.shader].len() > 1 && batch.slabs.len() > 1 {
                     let missing = SHARED_SLABS.saturating_sub(batch.slabs.len());
                     batch.slabs.extend(gpu.fillers[..missing].iter().cloned());
                 }

@@ -362,6 +362,15 @@ unsafe fn tile<M: Move, I: Index>(tile: &Tile) -> Option<i64> {
                     M::apply_row(plain, indexed.offset(place * step), across.extent, copy);
                     None
                 }
+                [1, 1, 0] => {
+                    let index = (*indices).into();
+                    let Some(place) = place(index, extent) else { return Some(index) };
+                    let indexed = indexed.offset(place * step);
+                    (0..across.extent)
+                        .take(LANES - 1)
+                        .for_each(|at| M::apply(plain.add(at), indexed.add(at)));
+                    None
+                }
                 [1, 0, 1] if step == 1 => each([1, 0, 1], 1),
                 steps => each(steps, step),
             };

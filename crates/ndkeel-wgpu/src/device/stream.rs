@@ -161,7 +161,7 @@ impl Stream<'_> {
             return Ok(());
         }
         let tasks: Vec<_> = queue.tasks.iter().map(|(wave, task)| (*wave, task)).collect();
-        let schedule = Schedule::new(self.gpu, &tasks)?;
+        let schedule = Schedule::new(self.gpu, &tasks, true)?;
         queue.tasks.clear();
         let words = schedule.table.len();
         let kept = self.state.table.take_if(|table| table.capacity() >= words);

@@ -10,7 +10,7 @@ use crate::lower::{Task, Walk};
 
 /// With fewer terms than this for each member, a team spends its time combining their results.
 const TERMS_PER_MEMBER: usize = 8;
-const TERMS_PER_BUSY_MEMBER: usize = 32;
+const TERMS_PER_BUSY_MEMBER: usize = 64;
 const TERMS_PER_LONE_MEMBER: usize = 128;
 /// About this many lanes keep a large GPU busy.
 pub(super) const BUSY_LANES: usize = 1 << 16;
@@ -44,7 +44,7 @@ impl Teams {
         // A job that fills the device anyway does better with less of its time spent combining.
         while size > COALESCED
             && size * TERMS_PER_BUSY_MEMBER >= 2 * terms
-            && rows * size >= 8 * BUSY_LANES
+            && rows * size >= 2 * BUSY_LANES
         {
             size /= 2;
         }

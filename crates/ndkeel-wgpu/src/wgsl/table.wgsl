@@ -101,6 +101,9 @@ fn walk_offsets(walk: Walk, first: u32, index: u32) -> vec4<u32> {
         offsets += (rest - outer * table[axis]) * four_words(axis + 1u + first);
         rest = outer;
     }
+    if first == 0u {
+        return offsets + rest * walk.strides;
+    }
     return offsets + rest * four_words(walk.last + 1u + first);
 }
 

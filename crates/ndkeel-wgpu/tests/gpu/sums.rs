@@ -63,6 +63,16 @@ const FOLDS: &[Program] = &[
     ("softmax in one pass", |rt| reals(rt, &[33, 3001], F32)?.softmax(1)?.multiply(1e3)),
     ("softmax in three", |rt| reals(rt, &[50_001], F32)?.softmax(0)?.multiply(1e4)),
     ("rms_norm", |rt| reals(rt, &[70, 513], BF16)?.rms_norm(&reals(rt, &[513], BF16)?, 1e-5)),
+    ("vectors of a long sum", |rt| reals(rt, &[513, 516], F32)?.sum(..)),
+    ("positions in vectors", |rt| numbers(rt, &[2100, 132], I32)?.at((.., 4..))?.argmax(1)),
+    ("pairs of vectors", |rt| {
+        reals(rt, &[67, 4000], F32)?.cosine_similarity(&reals(rt, &[4000], F32)?, 1)
+    }),
+    ("layer_norm of vectors", |rt| {
+        let each = reals(rt, &[2, 388], F32)?;
+        reals(rt, &[701, 388], F32)?.layer_norm(&each.at(0)?, &each.at(1)?, 1e-5)
+    }),
+    ("softmax of vectors in three", |rt| reals(rt, &[2, 140_004], F32)?.log_softmax(1)),
     ("a long scan", |rt| numbers(rt, &[70_001], I32)?.cumulative_sum(0)),
     ("long scans across", |rt| reals(rt, &[3100, 21], F32)?.cumulative_sum(0)),
     ("merges", |rt| reals(rt, &[3, 4500], F16)?.argsort(1, false)),

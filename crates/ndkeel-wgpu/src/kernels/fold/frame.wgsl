@@ -7,8 +7,12 @@
 const SLOTS = $SLOTSu;
 // Whether a slot has two words.
 const WIDE = $WIDE;
-// How many terms a lane loads before it waits for any.
+// The elements in each step of the terms' walk: one, or four that move as a vector.
+const RUN = $RUNu;
+// How many runs a lane loads before it waits for any.
 const BATCH = $BATCHu;
+
+alias Run = array<vec2<u32>, RUN>;
 
 var<workgroup> exchange: array<u32, LANES * SLOTS * (1u + u32(WIDE))>;
 
@@ -33,19 +37,24 @@ fn run(task: u32, group: u32, lane: u32) {
     var state = State();
     if $READS_TERMS {
         for (var next = seat.first; next < seat.end; next += BATCH * teams.size) {
-            var bits: array<vec4<u32>, BATCH>;
+            var firsts: array<Run, BATCH>;
+            var seconds: array<Run, BATCH>;
             var positions: array<u32, BATCH>;
             for (var k = 0u; k < BATCH; k++) {
                 let offsets = term_offsets(terms, $FLAT, min(next + k * teams.size, seat.end - 1u));
                 positions[k] = first_position + offsets.z;
-                bits[k] = vec4(load(plus(x, row.x + offsets.x), sizes.x), 0u, 0u);
+                firsts[k] = load(plus(x, row.x + offsets.x), sizes.x);
                 if $PAIRS {
-                    bits[k] = vec4(bits[k].xy, load(plus(y, row.y + offsets.y), sizes.x));
+                    seconds[k] = load(plus(y, row.y + offsets.y), sizes.x);
                 }
             }
             for (var k = 0u; k < BATCH; k++) {
-                let one = term(rule, bits[k].xy, bits[k].zw, positions[k], parameters);
-                state = merge(rule, state, either(State(), one, next + k * teams.size < seat.end));
+                var some = term(rule, firsts[k][0], seconds[k][0], positions[k], parameters);
+                for (var n = 1u; n < RUN; n++) {
+                    let position = positions[k] + n * (terms.strides.z / RUN);
+                    some = merge(rule, some, term(rule, firsts[k][n], seconds[k][n], position, parameters));
+                }
+                state = merge(rule, state, either(State(), some, next + k * teams.size < seat.end));
             }
         }
     }
@@ -102,10 +111,10 @@ fn load_state(address: Address) -> State {
     return state;
 }
 
-fn load(address: Address, size: u32) -> vec2<u32> {
+fn load(address: Address, size: u32) -> Run {
 $LOAD}
 
-fn store(address: Address, size: u32, bits: vec2<u32>) {
+fn store(address: Address, size: u32, bits: Run) {
 $STORE}
 
 fn term(rule: u32, a: vec2<u32>, b: vec2<u32>, index: u32, parameters: vec4<u32>) -> State {

@@ -8,7 +8,7 @@ use ndkeel_core::{DType, Layout, Result, Shape, Strides, ensure};
 use smallvec::SmallVec;
 
 use super::rules::{Kind, Rule};
-use super::shader::{Folding, Sink, Source, lanes};
+use super::shader::{Folding, RUN, Sink, Source, lanes};
 use crate::kernels::teams::{Teams, countable};
 use crate::lower::{Cuts, Lowering, Operand, Walk};
 
@@ -22,6 +22,10 @@ const SHALLOWEST: usize = 32;
 const BUSY_GROUPS: usize = 1024;
 /// Up to this many terms in a row, and this many in all, a job shares a shader with others.
 const SMALL: (usize, usize) = (2048, 1 << 15);
+
+/// From this many terms in a row, and this many in all, moving vectors repays the second pass that
+/// a reduction then needs: a shader that loads vectors cannot store a single word.
+const PACKED: (usize, usize) = (64, 1 << 18);
 
 /// A reduction, or a normalisation that spreads one over its rows.
 #[derive(Clone, Copy)]
@@ -51,6 +55,8 @@ struct Planner<'a> {
     rule: Rule,
     /// The shape of the job's inputs.
     shape: &'a Shape,
+    /// Whether the passes over terms move them as vectors.
+    packed: bool,
 }
 
 impl Fold {
@@ -68,16 +74,18 @@ impl Fold {
     ) -> Result<()> {
         let rule = Rule { kind: self.kind, input: inputs[0].dtype(), output: output.dtype() };
         lowering.require(rule.input)?;
-        let planner = Planner { fold: self, rule, shape: inputs[0].shape() };
+        let mut planner = Planner { fold: self, rule, shape: inputs[0].shape(), packed: false };
         if self.kind.gives_position() {
             countable(planner.only(true, planner.shape).iter().product())?;
         }
         let origin = &SmallVec::<[usize; 8]>::from_elem(0, planner.shape.len());
         let (source, carried) = (Source::Terms, None);
-        let whole = Pass { source, inputs, carried, sink: Sink::Result, output, origin };
-        match self.kind.spread() {
-            Some(_) => planner.normalise(lowering, Pass { sink: Sink::Row, ..whole }),
-            None => planner.reduce(lowering, whole),
+        let sink = if self.kind.spread().is_some() { Sink::Row } else { Sink::Result };
+        let whole = Pass { source, inputs, carried, sink, output, origin };
+        planner.packed = whole.is_placed() && planner.can_pack(&whole);
+        match sink {
+            Sink::Row => planner.normalise(lowering, whole),
+            _ => planner.reduce(lowering, whole),
         }
     }
 }
@@ -126,7 +134,35 @@ impl Planner<'_> {
 
     /// The words from one state to the next: a power of two, so that none crosses slabs.
     fn state_words(&self) -> usize {
-        self.rule.slots().next_power_of_two() * self.rule.accumulator().size().div_ceil(4)
+        let slots = if self.packed { RUN } else { self.rule.slots().next_power_of_two() };
+        slots * self.rule.accumulator().size().div_ceil(4)
+    }
+
+    /// Whether the job is large, and each row of each operand is a run of aligned vectors.
+    fn can_pack(&self, whole: &Pass<'_>) -> bool {
+        const VECTOR: usize = 4 * RUN;
+        let [rows, terms] = self.walks(whole);
+        let Some(axis) = (0..self.shape.len()).rfind(|&it| self.is_term(it) && self.shape[it] > 1)
+        else {
+            return false;
+        };
+        let is_vectors = |operand: &Operand| {
+            let mut across =
+                (0..self.shape.len()).filter(|&it| !self.is_term(it) && self.shape[it] > 1);
+            (operand.dtype().size(), operand.stride(axis)) == (4, 4)
+                && operand.is_aligned(VECTOR)
+                && across.all(|it| operand.stride(it).unsigned_abs().is_multiple_of(VECTOR))
+        };
+        (terms.rank() == 1 && terms.len().is_multiple_of(RUN) && self.rule.accumulator().size() == 4)
+            && (terms.len() >= PACKED.0 && rows.len().saturating_mul(terms.len()) >= PACKED.1)
+            // Rows that repeat could need more states than a binding holds.
+            && rows.len() * terms.len() <= whole.inputs[0].view().span().len()
+            && whole.inputs.iter().all(is_vectors)
+            && (whole.sink != Sink::Row || is_vectors(whole.output))
+    }
+
+    fn is_packed(&self, pass: &Pass<'_>) -> bool {
+        self.packed && pass.source != Source::States
     }
 
     /// Room for states, seen as the first word of each.
@@ -184,7 +220,7 @@ impl Planner<'_> {
 
     fn reduce_piece(&self, lowering: &mut Lowering<'_>, pass: Pass<'_>) -> Result<()> {
         let (teams, walks) = self.arrange(lowering, &pass)?;
-        if teams.parts() == 1 {
+        if teams.parts() == 1 && !self.is_packed(&pass) {
             self.task(lowering, &pass, teams, &walks);
             return Ok(());
         }
@@ -211,10 +247,11 @@ impl Planner<'_> {
             2 => 0,
             _ => input(k.min(2)).stride(axis),
         };
-        [
-            Walk::unordered(&self.only(false, shape), 4, |k, axis| across[k].stride(axis)),
-            Walk::unordered(&self.only(true, shape), 4, along),
-        ]
+        let mut terms = Walk::unordered(&self.only(true, shape), 4, along);
+        if self.is_packed(pass) {
+            terms.restep(0, terms.len() / RUN, RUN);
+        }
+        [Walk::unordered(&self.only(false, shape), 4, |k, axis| across[k].stride(axis)), terms]
     }
 
     /// How far a step along an axis moves a term's row-major position.
@@ -250,8 +287,8 @@ impl Planner<'_> {
         let flat = !small && walks[1].rank() == 1;
         let subgroups =
             self.fold.subgroups && !small && sink != Sink::Row && teams.size == lanes(small);
-        let kernel =
-            Folding { rule, source, resumes: carried.is_some(), sink, small, flat, subgroups };
+        let (resumes, packed) = (carried.is_some(), self.is_packed(pass));
+        let kernel = Folding { rule, source, resumes, sink, small, flat, packed, subgroups };
         let task = teams.record(lowering.task(kernel, teams.groups()));
         task.word(rule.input.size()).word(rule.output.size());
         for operand in [inputs.first(), inputs.get(1), inputs.get(2), Some(output), carried] {

@@ -4,6 +4,11 @@ use super::rules::{Kind, Rule};
 use crate::lower::Kernel;
 use crate::wgsl::{Shader, Stores, switch};
 
+/// The elements that a packed pass moves at once.
+pub(super) const RUN: usize = 4;
+/// The elements that a lane asks for together, so that a GPU has enough on their way from memory.
+const IN_FLIGHT: usize = 8;
+
 /// What a pass merges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Source {
@@ -34,6 +39,8 @@ pub(super) struct Folding {
     pub(super) small: bool,
     /// Whether the terms are known to lie along one axis.
     pub(super) flat: bool,
+    /// Whether it moves four elements of a word at a time. It then stores a state or a row.
+    pub(super) packed: bool,
     pub(super) subgroups: bool,
 }
 
@@ -49,7 +56,7 @@ impl Kernel for Folding {
     }
 
     fn shader(cases: &[&Self]) -> Shader {
-        let Self { source, resumes, sink, small, flat, subgroups, .. } = *cases[0];
+        let Self { source, resumes, sink, small, flat, packed, subgroups, .. } = *cases[0];
         let rules = || cases.iter().map(|case| case.rule);
         // A function that the pass never calls is left empty, since it would take time to compile.
         let by_rule = |called: bool, body: fn(Rule) -> String, nothing: &str| match called {
@@ -73,25 +80,41 @@ impl Kernel for Folding {
             false => (include_str!("frame.wgsl"), "combine"),
         };
         let ending = match sink {
+            Sink::State if packed => include_str!("to_padded_state.wgsl"),
             Sink::State => include_str!("to_state.wgsl"),
             Sink::Result => include_str!("to_result.wgsl"),
             Sink::Row => include_str!("to_row.wgsl"),
         };
-        Shader::new(frame, lanes(small), if narrow { Stores::Bytes } else { Stores::Words })
+        let (stores, load, store) = match packed {
+            true => (
+                Stores::Quads,
+                "    let it = load_quad(address); return Run(it.xx, it.yy, it.zz, it.ww);\n".into(),
+                "    store_quad(address, vec4(bits[0].x, bits[1].x, bits[2].x, bits[3].x));\n"
+                    .into(),
+            ),
+            false => (
+                if narrow { Stores::Bytes } else { Stores::Words },
+                by_size(rules().map(loaded), "return Run(load_bytes#(address));"),
+                by_size(rules().map(stored), "store_bytes#(address, bits[0]);"),
+            ),
+        };
+        let run = if packed { RUN } else { 1 };
+        Shader::new(frame, lanes(small), stores)
             .with("$SINK", ending)
             .with("$COMBINE", combine)
             .with("$SLOTS", rules().map(Rule::slots).max().unwrap_or(1))
             .with("$SLOT_BYTES", if wide { 8 } else { 4 })
             .with("$WIDE", wide)
-            .with("$BATCH", if small { 1 } else { 8 })
+            .with("$RUN", run)
+            .with("$BATCH", if small { 1 } else { IN_FLIGHT / run })
             .with("$FLAT", flat)
             .with("$READS_TERMS", source == Source::Terms)
             .with("$READS_STATES", source == Source::States)
             .with("$RESUMES", resumes)
             .with("$PAIRS", rules().any(|rule| matches!(rule.kind, Kind::Pair(_))))
             .with("$INPUTS", rules().map(|rule| rule.kind.inputs()).max().unwrap_or(1))
-            .with("$LOAD", by_size(rules().map(loaded), "return load_bytes#(address);"))
-            .with("$STORE", by_size(rules().map(stored), "store_bytes#(address, bits);"))
+            .with("$LOAD", load)
+            .with("$STORE", store)
             .with("$TERM", by_rule(source == Source::Terms, Rule::term, "State()"))
             .with("$MERGE", by_rule(true, Rule::merge, ""))
             .with("$RESULT", by_rule(sink != Sink::State, Rule::result, "state"))

@@ -1,3 +1,3 @@
     if seat.leads {
-        store(plus(output, row.z), sizes.y, result(rule, state, parameters)[0]);
+        store(plus(output, row.z), sizes.y, Run(result(rule, state, parameters)[0]));
     }

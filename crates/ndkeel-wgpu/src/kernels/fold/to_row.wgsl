@@ -5,7 +5,7 @@
     let summary = result(rule, collect(lane - seat.member * teams.pitch), parameters);
     for (var next = seat.first; next < seat.end; next += BATCH * teams.size) {
         // A store might change what a later load sees, so a compiler would not gather these itself.
-        var bits: array<array<vec2<u32>, 3>, BATCH>;
+        var bits: array<array<Run, 3>, BATCH>;
         for (var k = 0u; k < BATCH; k++) {
             let offsets = term_offsets(terms, $FLAT, min(next + k * teams.size, seat.end - 1u));
             bits[k][0] = load(plus(x, row.x + offsets.x), sizes.x);
@@ -19,8 +19,11 @@
         for (var k = 0u; k < BATCH; k++) {
             let term = next + k * teams.size;
             if term < seat.end {
-                let address = plus(output, row.z + term_offsets(terms, $FLAT, term).z);
-                store(address, sizes.y, spread(rule, summary, bits[k][0], bits[k][1], bits[k][2]));
+                var results: Run;
+                for (var n = 0u; n < RUN; n++) {
+                    results[n] = spread(rule, summary, bits[k][0][n], bits[k][1][n], bits[k][2][n]);
+                }
+                store(plus(output, row.z + term_offsets(terms, $FLAT, term).z), sizes.y, results);
             }
         }
     }
