@@ -145,6 +145,7 @@ impl CpuBackend {
         let lowering = Lowering {
             level: *level,
             constants,
+            crew,
             key: call.key(),
             epilogue: None,
             resizable: false,

@@ -7,6 +7,7 @@ use ndkeel_ops::random::Key;
 use ndkeel_surface::Job;
 use smallvec::SmallVec;
 
+use crate::crew::Crew;
 pub(crate) use crate::elementwise::Epilogue;
 use crate::generate::{self, Source};
 use crate::isa::Level;
@@ -21,6 +22,7 @@ use crate::{aggregate, dense, elementwise, reduce};
 pub(crate) struct Lowering<'a> {
     pub(crate) level: Level,
     pub(crate) constants: &'a ConstantCache,
+    pub(crate) crew: &'a Crew,
     /// A random job's stream.
     pub(crate) key: Key,
     /// What a matmul, linear or conv2d must apply to every element of its output.

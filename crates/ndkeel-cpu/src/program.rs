@@ -87,10 +87,10 @@ impl CpuProgram {
             )?),
             Tie::Epilogue(head) => return self.lower(stage, head, key),
         };
-        let (job, constants) = (stage.job(n), &self.machine.constants);
+        let (job, Machine { constants, crew, .. }) = (stage.job(n), &*self.machine);
         let key = if job.action().draws() { key.advance(stage.draw(n)) } else { key };
         let outcome =
-            Lowering { level, constants, key, epilogue, resizable: stage.is_resizable(n) }
+            Lowering { level, constants, crew, key, epilogue, resizable: stage.is_resizable(n) }
                 .lower(&job, &mut self.jobs[n].slot);
         self.jobs[n].openings = Openings::of(&job);
         outcome.map(|()| job.action()).map_err(|error| job.blame(error))

@@ -2,19 +2,23 @@
 
 use ndkeel_constants::ConstantCache;
 use ndkeel_core::{Result, error};
-use ndkeel_memory::Block;
+use ndkeel_memory::{Access, Block, Borrow};
 
 use super::matrix::{Matrix, Panels};
 use super::micro::{Routines, scatter};
 use super::product::DEPTH_BLOCK;
-use super::tiling::pieces;
+use super::tiling::{PACKING, pieces};
+use crate::crew::Crew;
 use crate::kernel::Ptr;
+use crate::timetable::WORTH_SHARING;
 
 /// A frozen block that holds a weight, and the cache for its forms.
 #[derive(Clone, Copy)]
 pub(super) struct Frozen<'a> {
     pub cache: &'a ConstantCache,
     pub source: &'a Block,
+    /// Shares the making of a large form, most of which is the system's clearing of fresh pages.
+    pub crew: &'a Crew,
 }
 
 /// A form's memory. Holding it pins the form: the cache may drop its own handle at any time.
@@ -25,7 +29,7 @@ pub(super) struct Form {
 
 impl Frozen<'_> {
     /// The form named `tag` of the weight that begins at `weight`, whose layout and all else that
-    /// matters are in `key`. If it is new, `fill` writes it over `bytes` zeros.
+    /// matters are in `key`. If it is new, `fill` writes all its `bytes`.
     pub(super) fn form<const N: usize>(
         self,
         tag: &[u8; 8],
@@ -42,7 +46,10 @@ impl Frozen<'_> {
             &words[..=N],
             u64::from_le_bytes(*tag),
             bytes,
-            |block| fill(block.view_mut::<u8>()?.as_mut_ptr()),
+            |block| {
+                let borrow = Borrow::take([(block, Access::Overwrite)])?;
+                fill(address(block)?.as_ptr()).map(|()| borrow.commit())
+            },
         )?;
         Ok(Form { start: Ptr(address(&block)?.as_ptr()), _block: block })
     }
@@ -78,16 +85,31 @@ impl Packed {
         let panels =
             |start| Panels { first: Matrix::rows(start, dtype, width), step: rows * width };
         let form = frozen.form(b"cpupanel", (weight.start, key), bytes, |start| {
-            // Block by block, so that a weight with contiguous rows is read from cache.
-            for rows in pieces(0..rows, DEPTH_BLOCK) {
-                for (panel, columns) in pieces(0..columns, width).enumerate() {
-                    let (from, to) =
-                        (weight.at(rows.start, columns.start), panels(start).at(rows.start, panel));
-                    match dtype == routines.dtype {
-                        true => routines.pack(from, [rows.len(), columns.len()], to),
-                        false => scatter::<u16>(from, [rows.len(), columns.len()], to.first),
+            let (count, threads) = (routines.panels(columns), frozen.crew.threads());
+            let panels = panels(start);
+            let pack = |_, share: usize| {
+                let own = share * count / threads..(share + 1) * count / threads;
+                if own.end == count && !own.is_empty() {
+                    let last = panels.at(0, count - 1).first;
+                    last.start.write_bytes(0, rows * width * dtype.size());
+                }
+                // Block by block, so that a weight with contiguous rows is read from cache.
+                for rows in pieces(0..rows, DEPTH_BLOCK) {
+                    for panel in own.clone() {
+                        let size = [rows.len(), width.min(columns - panel * width)];
+                        let from = weight.at(rows.start, panel * width);
+                        let to = panels.at(rows.start, panel);
+                        match dtype == routines.dtype {
+                            true => routines.pack(from, size, to),
+                            false => scatter::<u16>(from, size, to.first),
+                        }
                     }
                 }
+            };
+            let cost = ((rows * columns) as f32 * PACKING) as u64;
+            let helped = cost >= WORTH_SHARING && threads > 1 && frozen.crew.summon(cost);
+            if !(helped && frozen.crew.run(1, &pack)) {
+                (0..threads).for_each(|share| pack(0, share));
             }
             Ok(())
         })?;

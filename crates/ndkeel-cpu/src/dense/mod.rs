@@ -64,7 +64,11 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
     let frozen = job.inputs().get(1).and_then(|weight| {
         let source = weight.block();
         let stays = || !cx.resizable || weight.bytes().len() == source.len();
-        (source.is_frozen() && stays()).then_some(Frozen { cache: cx.constants, source })
+        (source.is_frozen() && stays()).then_some(Frozen {
+            cache: cx.constants,
+            source,
+            crew: cx.crew,
+        })
     });
     match job.action() {
         action @ (Action::Matmul | Action::Linear) => {

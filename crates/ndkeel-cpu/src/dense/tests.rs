@@ -12,6 +12,7 @@ use super::matmul::Matmul;
 use super::micro::Routines;
 use super::stencil::{Kind, Stencil};
 use super::tiling::pieces;
+use crate::crew::Crew;
 use crate::isa::Level;
 use crate::kernel::{Kernel, Ptr, Slot};
 use crate::scratch::Buffer;
@@ -204,7 +205,12 @@ fn linear_gives_the_same_bits_with_a_packed_weight() {
 
         weight.block.freeze().unwrap();
         let cache = ConstantCache::new(weight.block.context());
-        kernel.pack_right(Frozen { cache: &cache, source: &weight.block }, operands[1]).unwrap();
+        kernel
+            .pack_right(
+                Frozen { cache: &cache, source: &weight.block, crew: &Crew::new(3) },
+                operands[1],
+            )
+            .unwrap();
         packed_cases += cache.stats().entries;
         cache.clear();
         assert!(output.check(&kernel, &want, &case) == plain, "{case}: packing changed the bits");
@@ -373,25 +379,27 @@ fn conv2d_matches_a_plain_loop() {
         weight.block.freeze().unwrap();
         let cache = ConstantCache::new(weight.block.context());
         let [plain, kept] =
-            [None, Some(Frozen { cache: &cache, source: &weight.block })].map(|frozen| {
-                let images = Images::new(
-                    Routines::new(level, dtype),
-                    [input.operand(), output.operand()],
-                    geometry.settings,
-                    None,
-                );
-                let mut slot = Slot::default();
-                super::conv::lower(
-                    images,
-                    weight.operand(),
-                    Some(bias.operand()),
-                    frozen,
-                    groups,
-                    &mut slot,
-                )
-                .unwrap();
-                output.check(slot.get().unwrap(), &want, &case)
-            });
+            [None, Some(Frozen { cache: &cache, source: &weight.block, crew: &Crew::new(3) })].map(
+                |frozen| {
+                    let images = Images::new(
+                        Routines::new(level, dtype),
+                        [input.operand(), output.operand()],
+                        geometry.settings,
+                        None,
+                    );
+                    let mut slot = Slot::default();
+                    super::conv::lower(
+                        images,
+                        weight.operand(),
+                        Some(bias.operand()),
+                        frozen,
+                        groups,
+                        &mut slot,
+                    )
+                    .unwrap();
+                    output.check(slot.get().unwrap(), &want, &case)
+                },
+            );
         assert!(plain == kept, "{case}: freezing the weight changed the bits");
     }
 }

@@ -87,7 +87,10 @@ impl Winograd {
         let form = frozen.form(b"winograd", (weight.start.0, key), self.filter_bytes(), |start| {
             buffer.reserve(self.images.routines.room(self.taps_len()), frozen.cache.context())?;
             // SAFETY: the job that is being lowered has borrowed the weight, and both have room.
-            unsafe { self.transform_filters(0..outputs, start, buffer.scratch(Ptr(start))) };
+            unsafe {
+                start.write_bytes(0, self.filter_bytes());
+                self.transform_filters(0..outputs, start, buffer.scratch(Ptr(start)));
+            }
             Ok(())
         });
         self.kept = Some(form?);
