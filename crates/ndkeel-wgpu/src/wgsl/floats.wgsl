@@ -19,6 +19,11 @@ fn from_words_$F(words: vec2<u32>) -> $F {
     return decode_$F(select(words, words.yx, DOUBLE_$F));
 }
 
+// `x` itself. A compiler may regroup and fuse arithmetic, but not across this.
+fn rounded_$F(x: $F) -> $F {
+    return decode_$F(encode_$F(x) | vec2(dispatch.zero));
+}
+
 fn infinity_$F() -> $F {
     return from_words_$F(vec2(INFINITY_$F, 0u));
 }

@@ -66,6 +66,25 @@ fn merge_smallest_$T(a: State, b: State) -> State {
     return extreme_$T(a, b, below_$T(first_$T(a), first_$T(b)), below_$T(first_$T(b), first_$T(a)));
 }
 
+// A float's bits, high word first, in an order that makes the largest float the largest key. NaN
+// is above all and zero below all. Merging keys takes a fraction of the work of `extreme`.
+fn keyed_$F(x: $F) -> State {
+    let words = words_$F(x);
+    let key = select(words | vec2(0x80000000u, 0u), ~words, sign_bit_$F(x));
+    return State(select(key, vec2(~0u), is_nan_$F(x)), vec2(0u), vec2(0u), vec2(0u));
+}
+
+fn merge_keys_$F(a: State, b: State) -> State {
+    let rises = select(a[0].x < b[0].x, a[0].y < b[0].y, DOUBLE_$F && a[0].x == b[0].x);
+    return either(a, b, rises);
+}
+
+fn unkeyed_$F(state: State) -> $F {
+    let key = state[0];
+    let words = select(~key, key & vec2(0x7fffffffu, ~0u), i32(key.x) < 0);
+    return select(from_words_$F(words), negate_$F(infinity_$F()), key.x == 0u);
+}
+
 // Moments are a count, a pivot, the mean's distance from the pivot, and the squared deviations.
 // The pivot is one of the terms, so a large mean is never rounded.
 fn moments_$F(pivot: $F, excess: $F) -> State {
@@ -76,7 +95,7 @@ fn merge_moments_$F(a: State, b: State) -> State {
     let left = unpack_$F(a);
     let right = unpack_$F(b);
     let count = left.x + right.x;
-    let gap = (right.y - left.y) + (right.z - left.z);
+    let gap = rounded_$F(right.y - left.y) + (right.z - left.z);
     let shift = gap * (right.x / max(count, 1.0));
     let merged = pack_$F(count, left.y, left.z + shift, left.w + right.w + gap * shift * left.x);
     return either(either(merged, a, right.x == 0.0), b, left.x == 0.0);

@@ -7,6 +7,8 @@ struct Dispatch {
     shift: u32,
     // The workgroups that earlier dispatches ran, when one could not hold them all.
     first: u32,
+    // A zero that no compiler can know of.
+    zero: u32,
 }
 
 @group(0) @binding(0) var<uniform> dispatch: Dispatch;

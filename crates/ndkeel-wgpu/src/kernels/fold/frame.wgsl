@@ -59,8 +59,15 @@ fn run(task: u32, group: u32, lane: u32) {
         }
     }
     if $READS_STATES {
-        for (var next = seat.first; next < seat.end; next += teams.size) {
-            state = merge(rule, state, load_state(plus(x, row.x + walk_offset(terms, 0u, next))));
+        for (var next = seat.first; next < seat.end; next += BATCH * teams.size) {
+            var states: array<State, BATCH>;
+            for (var k = 0u; k < BATCH; k++) {
+                let offsets = term_offsets(terms, $FLAT, min(next + k * teams.size, seat.end - 1u));
+                states[k] = load_state(plus(x, row.x + offsets.x));
+            }
+            for (var k = 0u; k < BATCH; k++) {
+                state = merge(rule, state, either(State(), states[k], next + k * teams.size < seat.end));
+            }
         }
     }
     if $READS_TERMS || $READS_STATES {

@@ -284,7 +284,7 @@ impl Planner<'_> {
     fn task(&self, lowering: &mut Lowering<'_>, pass: &Pass<'_>, teams: Teams, walks: &[Walk; 2]) {
         let (rule, Pass { source, sink, inputs, output, carried, origin }) = (self.rule, *pass);
         let small = is_small(walks);
-        let flat = !small && walks[1].rank() == 1;
+        let flat = (!small || source == Source::States) && walks[1].rank() == 1;
         let subgroups =
             self.fold.subgroups && !small && sink != Sink::Row && teams.size == lanes(small);
         let (resumes, packed) = (carried.is_some(), self.is_packed(pass));

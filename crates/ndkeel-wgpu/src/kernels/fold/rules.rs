@@ -57,6 +57,7 @@ const SUMS: Monoid = ("sums", 3);
 const PRODUCT: Monoid = ("product", 2);
 const LARGEST: Monoid = ("largest", 2);
 const SMALLEST: Monoid = ("smallest", 2);
+const KEYS: Monoid = ("keys", 1);
 const MOMENTS: Monoid = ("moments", 4);
 const EXPONENTIALS: Monoid = ("exponentials", 2);
 
@@ -72,13 +73,17 @@ const POSITION: &str = "vec2(~state[1].x, 0u)";
 impl Kind {
     /// The monoid, the state of one term, and the result. For a kind that [spreads](Self::spread)
     /// the result is again a state.
-    fn parts(self) -> (Monoid, &'static str, &'static str) {
+    fn parts(self, input: DType) -> (Monoid, &'static str, &'static str) {
         use PairReduction::{Cosine, Dot, Euclidean, Hamming, Manhattan};
         match self {
             Self::Sum => (SUM, PLAIN, FIRST),
             Self::Product => (PRODUCT, "tagged_$A(x, 1u)", "product_$A(state)"),
             Self::Mean => (SUM, PLAIN, "s.x / p"),
-            Self::Max => (LARGEST, RANKED, "$GREATEST"),
+            Self::Max if input.is_float() => (KEYS, "keyed_$A(x)", "unkeyed_$A(state)"),
+            Self::Min if input.is_float() => {
+                (KEYS, "keyed_$A(negate_$A(x))", "negate_$A(unkeyed_$A(state))")
+            }
+            Self::Max => (LARGEST, RANKED, FIRST),
             Self::Min => (SMALLEST, RANKED, FIRST),
             Self::ArgMax => (LARGEST, RANKED, POSITION),
             Self::ArgMin => (SMALLEST, RANKED, POSITION),
@@ -128,8 +133,8 @@ impl Kind {
     pub(super) fn spread(self) -> Option<&'static str> {
         match self {
             Self::Softmax => Some("exp_$A(x - s.x) * s.y"),
-            Self::LogSoftmax => Some("(x - s.x) - s.y"),
-            Self::LayerNorm => Some("((x - s.y) - s.z) * s.x * y + z"),
+            Self::LogSoftmax => Some("rounded_$A(x - s.x) - s.y"),
+            Self::LayerNorm => Some("(rounded_$A(x - s.y) - s.z) * s.x * y + z"),
             Self::RmsNorm => Some("x * s.x * y"),
             _ => None,
         }
@@ -157,8 +162,12 @@ impl Rule {
         }
     }
 
+    fn parts(self) -> (Monoid, &'static str, &'static str) {
+        self.kind.parts(self.input)
+    }
+
     pub(super) fn slots(self) -> usize {
-        self.kind.parts().0.1
+        self.parts().0.1
     }
 
     /// Statements that return the state of the term whose elements have the bits `a` and `b`.
@@ -174,24 +183,20 @@ impl Rule {
             }
             false => "0.0".to_owned(),
         };
-        let term = self.kind.parts().1.replace("$EXCESS", &excess);
+        let term = self.parts().1.replace("$EXCESS", &excess);
         self.body(&term.replace("$NONZERO", &cast(&element, input, DType::Bool)))
     }
 
     /// Statements that return the merge of the states `a` and `b`.
     pub(super) fn merge(self) -> String {
-        format!("return merge_{}_{}(a, b);", self.kind.parts().0.0, name(self.accumulator()))
+        format!("return merge_{}_{}(a, b);", self.parts().0.0, name(self.accumulator()))
     }
 
     /// Statements that return a state: the one to spread, or the output's bits in the first slot.
     pub(super) fn result(self) -> String {
-        let greatest = match self.input.is_float() {
-            true => "select(s.x, negate_$A(infinity_$A()), state[1].x == 0u)",
-            false => FIRST,
-        };
-        let result = self.kind.parts().2.replace("$GREATEST", greatest);
+        let result = self.parts().2;
         match self.kind.spread() {
-            Some(_) => self.body(&result),
+            Some(_) => self.body(result),
             None => self.body(&format!("tagged_{}({result}, 0u)", name(self.output))),
         }
     }

@@ -106,7 +106,7 @@ impl Kernel for Folding {
             .with("$SLOT_BYTES", if wide { 8 } else { 4 })
             .with("$WIDE", wide)
             .with("$RUN", run)
-            .with("$BATCH", if small { 1 } else { IN_FLIGHT / run })
+            .with("$BATCH", if small && source != Source::States { 1 } else { IN_FLIGHT / run })
             .with("$FLAT", flat)
             .with("$READS_TERMS", source == Source::Terms)
             .with("$READS_STATES", source == Source::States)

@@ -96,7 +96,6 @@ pub(super) fn random(
     let real = out.dtype().compute();
     let bits = |value: f64| ndkeel_core::Scalar::from(value).to_bits(real);
     let (rule, parameters) = match distribution {
-        // The zero is for the shader to hide a product from the compiler with.
         Distribution::Uniform { low, span, top } => {
             (Rule::Uniform, [bits(low), bits(span), bits(top), 0])
         }

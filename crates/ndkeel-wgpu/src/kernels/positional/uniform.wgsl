@@ -4,6 +4,5 @@ fn element(position: int64, input: Address, at: ptr<function, u32>) -> $REAL {
     let scaled = unit_$REAL(words, 0u) * read_$REAL(at);
     let top = read_$REAL(at);
     // A fused multiply and add would round differently from the CPU.
-    let rounded = decode_$REAL(encode_$REAL(scaled) | read_pair(at));
-    return min(low + rounded, top);
+    return min(low + rounded_$REAL(scaled), top);
 }
