@@ -73,8 +73,9 @@ impl Schedule {
 
         let mut schedule = Self { places: vec![(0, 0); tasks.len()], ..Self::default() };
         let mut open = vec![SmallVec::<[usize; 2]>::new(); shaders.len()];
+        let mut batches: Vec<Batch> = Vec::new();
         for level in levels {
-            let mut batches: Vec<Batch> = Vec::new();
+            let earlier = batches.len();
             for &k in level {
                 let (task, shader) = (tasks[k].1, choices[k].0);
                 let shares = gpu.shares_dispatches && task.groups <= SHARED_GROUPS;
@@ -93,7 +94,7 @@ impl Schedule {
                 });
                 batches[batch].add(k, task);
             }
-            for mut batch in batches {
+            for batch in &mut batches[earlier..] {
                 open[batch.shader].clear();
                 // A mixture is slow to compile and large, and eager tasks' slabs vary from flush to
                 // flush. So they use a version for one slab, or one for all that they may share.
@@ -101,9 +102,18 @@ impl Schedule {
                     let missing = SHARED_SLABS.saturating_sub(batch.slabs.len());
                     batch.slabs.extend(gpu.fillers[..missing].iter().cloned());
                 }
-                let pipeline = gpu.pipeline(&shaders[batch.shader], batch.slabs.len())?;
-                schedule.append(gpu, batch, &pipeline, |k| (tasks[k].1, choices[k].1));
             }
+        }
+        if !eager {
+            let mut wanted: Vec<_> = batches.iter().map(|it| (it.shader, it.slabs.len())).collect();
+            wanted.sort_unstable();
+            wanted.dedup();
+            let wanted = wanted.iter().map(|&(shader, slabs)| (&shaders[shader], slabs));
+            gpu.compile_ahead(&wanted.collect::<Vec<_>>());
+        }
+        for batch in batches {
+            let pipeline = gpu.pipeline(&shaders[batch.shader], batch.slabs.len())?;
+            schedule.append(gpu, batch, &pipeline, |k| (tasks[k].1, choices[k].1));
         }
         Ok(schedule)
     }

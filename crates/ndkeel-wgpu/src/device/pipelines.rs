@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use ndkeel_core::{Result, error};
 use parking_lot::Mutex;
@@ -21,6 +22,8 @@ use crate::wgsl::Shader;
 const PIPELINES: usize = 256;
 const BIND_GROUPS: usize = 512;
 const MIXTURES: usize = 16;
+/// The most threads that compile at once, each with tens of megabytes.
+const COMPILERS: usize = 8;
 /// The most kernels in one shader, which bounds the time to compile it.
 const MOST_CASES: usize = 96;
 
@@ -30,11 +33,14 @@ pub(crate) type Cases = Arc<[AnyKernel]>;
 pub(crate) type Slabs = SmallVec<[wgpu::Buffer; 6]>;
 pub(super) type BindGroups = Mutex<Cache<Slabs, wgpu::BindGroup>>;
 
+/// It stays locked while its pipeline compiles, so that racing threads compile it once.
+type Slot = Mutex<Option<wgpu::ComputePipeline>>;
+
 pub(super) struct Pipelines {
     pub(super) table_layout: wgpu::BindGroupLayout,
     /// By the number of slabs.
     layouts: Vec<OnceLock<(wgpu::BindGroupLayout, wgpu::PipelineLayout)>>,
-    compiled: Mutex<Cache<(Cases, usize), wgpu::ComputePipeline>>,
+    compiled: Mutex<Cache<(Cases, usize), Arc<Slot>>>,
     /// The latest first.
     mixtures: Mutex<VecDeque<Cases>>,
     pub(super) bind_groups: Arc<BindGroups>,
@@ -80,11 +86,47 @@ impl Gpu {
         mixtures.collect()
     }
 
+    /// Compiles at the same time those of these pipelines that are new. A failure is left for
+    /// [`pipeline`](Self::pipeline) to meet again and report.
+    pub(crate) fn compile_ahead(&self, wanted: &[(&Cases, usize)]) {
+        let is_new = |&&(cases, slabs): &&_| self.slot(cases, slabs).lock().is_none();
+        let new: Vec<_> = wanted.iter().take(PIPELINES / 2).filter(is_new).collect();
+        // OpenGL has one context, and wgpu panics in a thread that waits long for it.
+        if new.len() < 2 || self.device.adapter_info().backend == wgpu::Backend::Gl {
+            return;
+        }
+        let threads = thread::available_parallelism().map_or(1, usize::from).min(new.len());
+        let (queue, span) = (Mutex::new(new), tracing::Span::current());
+        let next = || queue.lock().pop();
+        let work = || {
+            let _span = span.enter();
+            while let Some(&(cases, slabs)) = next() {
+                self.pipeline(cases, slabs).ok();
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..threads.min(COMPILERS) {
+                thread::Builder::new().spawn_scoped(scope, work).ok();
+            }
+            work();
+        });
+    }
+
+    fn slot(&self, cases: &Cases, slabs: usize) -> Arc<Slot> {
+        let (key, mut compiled) = ((cases.clone(), slabs), self.pipelines.compiled.lock());
+        compiled.get(&key).unwrap_or_else(|| {
+            let slot = Arc::default();
+            compiled.insert(key, Arc::clone(&slot));
+            slot
+        })
+    }
+
     /// The pipeline that runs `cases` over this many slabs.
     pub(crate) fn pipeline(&self, cases: &Cases, slabs: usize) -> Result<wgpu::ComputePipeline> {
-        let key = (cases.clone(), slabs);
-        if let Some(pipeline) = self.pipelines.compiled.lock().get(&key) {
-            return Ok(pipeline);
+        let slot = self.slot(cases, slabs);
+        let mut slot = slot.lock();
+        if let Some(pipeline) = &*slot {
+            return Ok(pipeline.clone());
         }
         let most = self.capabilities.slabs;
         if !(1..=most).contains(&slabs) {
@@ -96,8 +138,7 @@ impl Gpu {
         };
         let _span = tracing::debug_span!("compile", kernel = label, slabs).entered();
         let pipeline = self.compile(&label, &AnyKernel::shader(cases), slabs)?;
-        self.pipelines.compiled.lock().insert(key, pipeline.clone());
-        Ok(pipeline)
+        Ok(slot.insert(pipeline).clone())
     }
 
     /// Built-in kernels do without two safeguards: the counter that wgpu adds to every loop, which
