@@ -4,6 +4,7 @@ mod bert;
 mod lines;
 
 use std::io::{Write, stdout};
+use std::ops::Range;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -18,10 +19,10 @@ use crate::bert::Bert;
 
 /// The length at which sentence-transformers truncates for this model.
 const MAX_TOKENS: usize = 256;
-/// The tokens in one launch. A CPU does best while the activations stay in cache; a GPU needs more
-/// to fill it.
-const CPU_BATCH: usize = 768;
-const GPU_BATCH: usize = 16384;
+/// The tokens in one launch, and the launches that are recorded at the same time. A CPU does best
+/// while the activations stay in cache. A GPU needs more to fill it, and outruns one recording thread.
+const CPU_BATCHES: (usize, usize) = (768, 1);
+const GPU_BATCHES: (usize, usize) = (16384, 4);
 /// A start of this many bytes nearly always holds `MAX_TOKENS`.
 const LIKELY_ENOUGH: usize = 4096;
 
@@ -64,7 +65,7 @@ fn run(args: &Args) -> Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
     let embed = |lines: &[String]| {
         let sentences = lines.par_iter().map(|line| tokenize(&tokenizer, line, max_length));
-        embed(&rt, &bert, &pool.install(|| sentences.collect::<Result<Vec<_>>>())?)
+        pool.install(|| embed(&rt, &bert, &sentences.collect::<Result<Vec<_>>>()?))
     };
     let rows = timed(|| embed(&lines))?;
     if let Some(path) = &args.output {
@@ -95,22 +96,35 @@ fn tokenize(tokenizer: &Tokenizer, line: &str, max_length: usize) -> Result<Vec<
 
 fn embed(rt: &Runtime, bert: &Bert, sentences: &[Vec<u32>]) -> Result<Tensor> {
     let rows = rt.zeros([sentences.len(), bert.width()?], F32)?;
-    let budget = if rt.context().is_host() { CPU_BATCH } else { GPU_BATCH };
-    let (bar, mut done) = (progress(sentences.len()), 0);
-    while done < sentences.len() {
-        let mut tokens = 0;
-        let fitting = sentences[done..].iter().take_while(|sentence| {
-            tokens += sentence.len();
-            tokens <= budget
-        });
-        let batch = done..done + fitting.count();
-        let (plan, ()) =
-            rt.record(|| rows.at(batch.clone())?.assign(bert.forward(&sentences[batch.clone()])?))?;
-        // A GPU works on this batch while the next is recorded.
-        plan.launch()?;
-        done = batch.end;
-        bar.set_position(done as u64);
+    let (tokens, together) = if rt.context().is_host() { CPU_BATCHES } else { GPU_BATCHES };
+    let record = |batch: &Range<usize>| {
+        rt.record(|| rows.at(batch.clone())?.assign(bert.forward(&sentences[batch.clone()])?))
+    };
+    let bar = progress(sentences.len());
+    for group in batches(sentences, tokens).chunks(together) {
+        // A GPU works on these while the next are recorded.
+        for (plan, batch) in group.par_iter().map(record).collect::<Vec<_>>().into_iter().zip(group)
+        {
+            plan?.0.launch()?;
+            bar.inc(batch.len() as u64);
+        }
     }
     rt.synchronize()?;
     Ok(rows)
+}
+
+/// Runs of sentences with up to `budget` tokens in each.
+fn batches(sentences: &[Vec<u32>], budget: usize) -> Vec<Range<usize>> {
+    let (mut batches, mut tokens) = (Vec::<Range<usize>>::new(), 0);
+    for (n, sentence) in sentences.iter().enumerate() {
+        tokens += sentence.len();
+        match batches.last_mut() {
+            Some(batch) if tokens <= budget => batch.end += 1,
+            _ => {
+                batches.push(n..n + 1);
+                tokens = sentence.len();
+            }
+        }
+    }
+    batches
 }
