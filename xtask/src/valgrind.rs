@@ -10,6 +10,10 @@ const RUNNER: &str = "target.'cfg(all())'.runner = 'valgrind --quiet --error-exi
                       --fair-sched=yes --leak-check=full --show-leak-kinds=definite,indirect \
                       --errors-for-leak-kinds=definite,indirect'";
 
+/// Valgrind 3.19 gets two AVX comparisons wrong for NaN (`_CMP_EQ_UQ` and `_CMP_NEQ_OQ`), which
+/// these tests notice. They work on registers alone.
+const MISJUDGED: &str = "lanes::accuracy";
+
 #[derive(clap::Args)]
 pub(crate) struct Options {
     /// A package to test; may be repeated
@@ -26,5 +30,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     for package in &options.package {
         test.args(["--package", package]);
     }
-    shell::run(test.args(["--config", RUNNER, "--"]).args(&options.filter))
+    eprintln!("leaving out {MISJUDGED}: Valgrind compares NaN wrongly in AVX registers");
+    shell::run(test.args(["--config", RUNNER, "--", "--skip", MISJUDGED]).args(&options.filter))
 }
