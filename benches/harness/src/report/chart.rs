@@ -1,7 +1,7 @@
 //! The chart, as SVG: for each row, a bar from 1 to its ratio to the fastest peer, on a log scale.
 
 use super::record::figure;
-use super::{Record, label};
+use super::Record;
 
 const PANELS: usize = 2;
 const PANEL_WIDTH: f64 = 490.0;
@@ -52,7 +52,7 @@ pub(super) fn draw(rows: &[Vec<&Record>]) -> String {
         for (line, (record, ratio)) in bars.iter().enumerate() {
             let (y, colour) = (TOP + line as f64 * LINE, if record.holds() { MET } else { MISSED });
             let note = format!("{} {}", figure(ratio.value), ratio.peer);
-            svg.push(text(left - 8.0, y + 12.0, r#"text-anchor="end""#, &label(record)));
+            svg.push(text(left - 8.0, y + 12.0, r#"text-anchor="end""#, &record.name));
             svg.push(rectangle([x(1.0), x(ratio.value)], y + 3.0, LINE - 5.0, colour));
             svg.push(text(left + BAR_WIDTH + 8.0, y + 12.0, &format!(r#"fill="{colour}""#), &note));
         }

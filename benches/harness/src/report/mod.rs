@@ -3,7 +3,7 @@
 mod chart;
 mod record;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -41,19 +41,28 @@ pub(crate) fn rewrite(files: &[PathBuf]) -> Result<()> {
             }
         }
     }
-    let rows = grouped(&records);
+    let (cpu, gpus): (Vec<_>, Vec<_>) = records.into_iter().partition(|it| it.device == "cpu");
+    let rows = grouped(&cpu);
     let path = crate::root().join("docs/performance.md");
     let page = fs::read_to_string(&path)?;
     let parts = page.split_once(MARKS[0]).zip(page.split_once(MARKS[1]));
     let ((before, _), (_, after)) = parts.context("the page has lost its marks")?;
-    let parts =
-        [table(&rows), absent(&records), sweep_summary(&records), setting(&records)].concat();
+    let mut parts = [table(&rows), absent(&cpu), sweep_summary(&cpu), setting(&cpu)].concat();
+    let mut adapters = BTreeMap::<_, Vec<_>>::new();
+    for record in gpus {
+        let software = record.hardware.contains("(software");
+        adapters.entry((software, record.hardware.clone())).or_default().push(record);
+    }
+    for ((software, _), records) in adapters {
+        let title = if software { "a software adapter, which is no GPU" } else { "a GPU" };
+        parts += &format!("### On {title}\n{}{}", table(&grouped(&records)), setting(&records));
+    }
     fs::write(&path, [before, MARKS[0], &parts, MARKS[1], after].concat())?;
     Ok(fs::write(path.with_extension("svg"), chart::draw(&rows))?)
 }
 
 fn same_row(a: &Record, b: &Record) -> bool {
-    a.name == b.name && a.device == b.device
+    a.name == b.name && a.device == b.device && (a.device == "cpu" || a.hardware == b.hardware)
 }
 
 /// The records of each row but the sweep's, by rising thread count, in the order of the rows.
@@ -67,17 +76,9 @@ fn grouped(records: &[Record]) -> Vec<Vec<&Record>> {
     }
     let order = crate::rows::all("cpu", true);
     let place = |record: &Record| order.iter().position(|row| row.name == record.name);
-    rows.sort_by_key(|row| (row[0].device != "cpu", place(row[0]).unwrap_or(usize::MAX)));
+    rows.sort_by_key(|row| place(row[0]).unwrap_or(usize::MAX));
     rows.iter_mut().for_each(|row| row.sort_by_key(|record| record.threads));
     rows
-}
-
-/// A row's name, with its device unless that is the CPU.
-fn label(record: &Record) -> String {
-    match &*record.device {
-        "cpu" => record.name.clone(),
-        device => format!("{} on {device}", record.name),
-    }
 }
 
 fn table(rows: &[Vec<&Record>]) -> String {
@@ -86,11 +87,15 @@ fn table(rows: &[Vec<&Record>]) -> String {
     let (all, met) = (rows.len(), rows.len() - missing);
     let mut text = format!("\n{met} of {all} rows meet their targets.\n\n| Row | Target |");
     for &count in &counts {
-        text += &format!(" {count} thread{} | Ratios |", if count == 1 { "" } else { "s" });
+        text += &match count {
+            _ if rows[0][0].device != "cpu" => " Time | Ratios |".into(),
+            1 => " 1 thread | Ratios |".into(),
+            _ => format!(" {count} threads | Ratios |"),
+        };
     }
     text += &format!("\n|---|---|{}\n", "--:|---|".repeat(counts.len()));
     for row in rows {
-        text += &format!("| {} | {} |", label(row[0]), targets(row[0]));
+        text += &format!("| {} | {} |", row[0].name, targets(row[0]));
         for &count in &counts {
             text += &match row.iter().find(|record| record.threads == count) {
                 Some(record) => {
@@ -131,7 +136,7 @@ fn ratios(record: &Record) -> String {
 
 /// Names what the files lack, so that a partial run cannot pass for a whole one.
 fn absent(records: &[Record]) -> String {
-    let ran = |name: &str| records.iter().any(|it| it.name == name && it.device == "cpu");
+    let ran = |name: &str| records.iter().any(|it| it.name == name);
     let swept = records.iter().any(|record| record.name.starts_with(SWEEP));
     let rows = crate::rows::all("cpu", true);
     let names = rows.iter().map(|row| &*row.name).filter(|it| !it.starts_with(SWEEP) && !ran(it));
