@@ -50,11 +50,11 @@ impl Row {
     }
 }
 
-/// The version of a dependency, from the lock file.
+/// The version of a dependency, from the lock file. Of several, the newest is the peers' own.
 pub fn locked(name: &str) -> String {
     let entry = format!("name = \"{name}\"");
-    let mut lines = include_str!("../../Cargo.lock").lines().skip_while(|line| *line != entry);
-    lines.nth(1).and_then(|line| line.split('"').nth(1)).unwrap_or_default().into()
+    let found = include_str!("../../Cargo.lock").rsplit_once(&entry);
+    found.and_then(|(_, rest)| rest.split('"').nth(1)).unwrap_or_default().into()
 }
 
 /// Answers the harness until it goes. `prepare` sets up the peer of a name.

@@ -1,7 +1,7 @@
 //! The chart, as SVG: for each row, a bar from 1 to its ratio to the fastest peer, on a log scale.
 
-use super::record::figure;
 use super::Record;
+use super::record::figure;
 
 const PANELS: usize = 2;
 const PANEL_WIDTH: f64 = 490.0;
