@@ -14,6 +14,8 @@ const TERMS_PER_BUSY_MEMBER: usize = 64;
 const TERMS_PER_LONE_MEMBER: usize = 128;
 /// About this many lanes keep a large GPU busy.
 pub(super) const BUSY_LANES: usize = 1 << 16;
+/// About this many workgroups keep a large GPU's memory busy.
+pub(super) const BUSY_GROUPS: usize = 1024;
 /// This many neighbouring lanes must read neighbouring elements to fill a memory transaction.
 const COALESCED: usize = 32;
 

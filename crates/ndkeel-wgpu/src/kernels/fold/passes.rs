@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::rules::{Kind, Rule};
 use super::shader::{Folding, RUN, Sink, Source, lanes};
-use crate::kernels::teams::{Teams, countable};
+use crate::kernels::teams::{BUSY_GROUPS, Teams, countable};
 use crate::lower::{Cuts, Lowering, Operand, Walk};
 
 /// The most terms that a lane merges one after another.
@@ -18,8 +18,6 @@ const DEPTH: usize = 256;
 const DEEPEST: usize = 1024;
 /// Shorter parts would cost more in their trees and their second pass than they gain.
 const SHALLOWEST: usize = 32;
-/// About this many workgroups keep a large GPU's memory busy.
-const BUSY_GROUPS: usize = 1024;
 /// Up to this many terms in a row, and this many in all, a job shares a shader with others.
 const SMALL: (usize, usize) = (2048, 1 << 15);
 

@@ -7,6 +7,7 @@ use ndkeel_core::Result;
 use smallvec::SmallVec;
 
 use super::{operand_dtypes, scalar};
+use crate::kernels::teams::BUSY_GROUPS;
 use crate::lower::{Kernel, Lowering, Operand, Walk};
 use crate::wgsl::{Recipe, Shader, Stores};
 
@@ -15,7 +16,6 @@ const QUAD: usize = 16;
 /// A lane takes up to this many runs, which share its reading of the record, as long as the job
 /// still has the workgroups to fill a large GPU.
 const MOST_TURNS: usize = 8;
-const BUSY_GROUPS: usize = 1024;
 
 /// How an operand's elements lie along a lane's run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -17,7 +17,7 @@ const ENOUGH_TILES: usize = 128;
 /// A workgroup's share of the output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Tile {
-    /// The rows and columns, in elements and in lanes.
+    /// The rows and columns, in elements and in lanes. A lane has four rows, and four or eight columns.
     sides: [usize; 2],
     grid: [usize; 2],
     /// The terms in one step, and the steps that workgroup memory holds.

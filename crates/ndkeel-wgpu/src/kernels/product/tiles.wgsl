@@ -1,9 +1,9 @@
-// A workgroup computes a tile of the output, and each lane up to four blocks of 4 × 4 in it. Pairs
-// are for the rows and then the columns.
+// A workgroup computes a tile of the output, and each lane one block of 4 × 4 in it, or two side by
+// side. Pairs are for the rows and then the columns.
 
 const SIDES = vec2($ROWSu, $COLUMNSu);
 const GRID = vec2($GRID_ROWSu, $GRID_COLUMNSu);
-const BLOCKS = SIDES / GRID / 4u;
+const BLOCKS = SIDES.y / GRID.y / 4u;
 // The terms in one step.
 const DEPTH = $DEPTHu;
 // With two buffers, one is filled while the other is read, and a step needs only one barrier.
@@ -62,10 +62,8 @@ fn run(task: u32, group: u32, lane: u32) {
     let from_b = starts_b(origin, columns, corner.y, size.y, lane);
     // Each four lanes form a square, as hardware serves two neighbours that read one vector at once.
     let own = vec2(lane / (2u * GRID.y) * 2u + lane % 2u, lane / 2u) % GRID;
-    var sums00 = Block();
-    var sums01 = Block();
-    var sums10 = Block();
-    var sums11 = Block();
+    var left = Block();
+    var right = Block();
     // Each turn asks for one step's elements, and works on the step before while they come.
     for (var first = 0u; first < count + DEPTH; first += DEPTH) {
         let next_a = fetch_a(problem, from_a, terms, first, count, lane);
@@ -73,17 +71,12 @@ fn run(task: u32, group: u32, lane: u32) {
         let buffer = first / DEPTH % BUFFERS;
         if first > 0u {
             for (var term = 0u; term < DEPTH; term += 4u) {
-                let a0 = block_a(buffer, own.x, term);
+                let a = block_a(buffer, own.x, term);
                 let b0 = block_b(buffer, own.y, term);
-                let b1 = block_b(buffer, own.y + (BLOCKS.y - 1u) * GRID.y, term);
-                sums00 = accumulate(sums00, a0, b0);
-                if BLOCKS.y == 2u {
-                    sums01 = accumulate(sums01, a0, b1);
-                }
-                if BLOCKS.x == 2u {
-                    let a1 = block_a(buffer, own.x + GRID.x, term);
-                    sums10 = accumulate(sums10, a1, b0);
-                    sums11 = accumulate(sums11, a1, b1);
+                let b1 = block_b(buffer, own.y + (BLOCKS - 1u) * GRID.y, term);
+                left = accumulate(left, a, b0);
+                if BLOCKS == 2u {
+                    right = accumulate(right, a, b1);
                 }
             }
         }
@@ -97,13 +90,11 @@ fn run(task: u32, group: u32, lane: u32) {
 
     // The rows pass through one place, so that the last step is compiled once and nothing is indexed.
     let base = walk_offsets(batch, 4u, matrix);
-    for (var turn = 0u; turn < 4u * BLOCKS.x * BLOCKS.y; turn++) {
-        let sums = sums00[0];
-        sums00 = Block(sums00[1], sums00[2], sums00[3], sums01[0]);
-        sums01 = Block(sums01[1], sums01[2], sums01[3], sums10[0]);
-        sums10 = Block(sums10[1], sums10[2], sums10[3], sums11[0]);
-        sums11 = Block(sums11[1], sums11[2], sums11[3], Quad());
-        let cell = corner + (own + vec2(turn / 8u, turn / 4u % 2u) * GRID) * 4u + vec2(turn % 4u, 0u);
+    for (var turn = 0u; turn < 4u * BLOCKS; turn++) {
+        let sums = left[0];
+        left = Block(left[1], left[2], left[3], right[0]);
+        right = Block(right[1], right[2], right[3], Quad());
+        let cell = corner + own * 4u + vec2(turn % 4u, turn / 4u * 4u * GRID.y);
         if all(cell < size) {
             let row = base + walk_offsets(rows, 4u, cell.x);
             var words = vec4(0u);
