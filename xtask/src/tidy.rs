@@ -9,7 +9,7 @@ use crate::shell::root;
 use crate::workspace::{self, Crate};
 
 /// Each crate and what it may use. Whatever those may use, it may too.
-const GRAPH: [(&str, &[&str]); 18] = [
+const GRAPH: &[(&str, &[&str])] = &[
     ("ndkeel-core", &[]),
     ("ndkeel-memory", &["ndkeel-core"]),
     ("ndkeel-constants", &["ndkeel-memory"]),
@@ -26,6 +26,7 @@ const GRAPH: [(&str, &[&str]); 18] = [
     ("ndkeel-capi", &["ndkeel"]),
     ("ndkeel-cli", LEAF_LIBRARIES),
     ("ndkeel-examples", LEAF_LIBRARIES),
+    ("ndkeel-quickstart", &["ndkeel-io"]),
     ("ndkeel-testkit", &[]),
     ("xtask", &[]),
 ];
