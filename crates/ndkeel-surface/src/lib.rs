@@ -26,6 +26,7 @@
 mod array;
 mod chain;
 mod footprint;
+mod hazards;
 mod job;
 mod load;
 mod packed;
@@ -35,6 +36,7 @@ mod surface;
 
 pub use array::Array;
 pub use chain::{Chain, Step};
+pub use hazards::Hazards;
 pub use job::{Call, Job};
 pub use plan::Planner;
 pub use schedule::Schedule;
