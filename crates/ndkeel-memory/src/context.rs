@@ -137,6 +137,12 @@ impl Context {
         self.pool().add_reclaim(hook);
     }
 
+    /// Whether an allocation is asking the hooks for memory now. What they free is then not to spare.
+    #[doc(hidden)]
+    pub fn is_short(&self) -> bool {
+        Arc::strong_count(&self.pool().shortage) > 1
+    }
+
     /// The random state.
     pub fn generator(&self) -> &Generator {
         &self.0.generator

@@ -67,6 +67,8 @@ pub(crate) struct Pool {
     /// Held while slabs are made or evicted, so that nobody is refused room that is on its way back.
     growth: Mutex<()>,
     hooks: Mutex<Vec<Weak<dyn Reclaim>>>,
+    /// Each allocation that is asking the hooks for memory holds a clone.
+    pub shortage: Arc<()>,
 }
 
 /// The host uses only `bins`, and a device only `ranges`.
@@ -113,6 +115,7 @@ impl Pool {
             cache: Mutex::default(),
             growth: Mutex::default(),
             hooks: Mutex::default(),
+            shortage: Arc::default(),
         }
     }
 
@@ -299,6 +302,7 @@ impl Pool {
         if let Some(done) = attempt()? {
             return Ok(done);
         }
+        let _short = Arc::clone(&self.shortage);
         let hooks: Vec<_> = self.hooks.lock().iter().filter_map(Weak::upgrade).collect();
         for round in 0..RECLAIM_ROUNDS {
             // Freed ranges may be scattered, so each round asks for twice as much as the last.
