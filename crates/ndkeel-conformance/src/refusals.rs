@@ -30,6 +30,13 @@ const REFUSALS: &[Refusal] = &[
     (Op::TAKE_ALONG_AXIS, F32, "past the end", |m| m.ones(&[3])?.take_along_axis(&index(m, 3)?, 0), Kind::IndexOutOfRange),
     (Op::INDEX_ADD, F32, "past the end", |m| m.ones(&[3])?.index_add(&index(m, i64::MAX)?, 1.0, 0), Kind::IndexOutOfRange),
     (Op::PUT_ALONG_AXIS, F32, "before the start", |m| m.ones(&[3])?.put_along_axis(&index(m, i64::MIN)?, 1.0, 0), Kind::IndexOutOfRange),
+    (Op::SEGMENT_SUM, F32, "past the end", |m| m.ones(&[3])?.segment_sum(&index(m, 4)?, 0), Kind::IndexOutOfRange),
+    (Op::SEGMENT_MEAN, F32, "at an offset that wraps in 32 bits", |m| m.ones(&[3])?.segment_mean(&index(m, 1 << 32)?, 0), Kind::IndexOutOfRange),
+    (Op::SEGMENT_MAX, F32, "at offsets that decrease", |m| m.ones(&[3])?.segment_max(&index(m, 2)?.flip(0)?, 0), Kind::IndexOutOfRange),
+    (Op::SEGMENT_MIN, F32, "before the start", |m| m.ones(&[3])?.segment_min(&index(m, -1)?.flip(0)?, 0), Kind::IndexOutOfRange),
+    (Op::SEGMENT_SUM, F32, "without offsets", |m| m.ones(&[3])?.segment_sum(&index(m, 3)?.narrow(0, 0, 0)?, 0), Kind::Shape),
+    (Op::SEGMENT_ATTENTION, F32, "past the end", |m| segment_attention(m, &index(m, 4)?), Kind::IndexOutOfRange),
+    (Op::SEGMENT_ATTENTION, F32, "at offsets that decrease", |m| segment_attention(m, &index(m, 2)?.flip(0)?), Kind::IndexOutOfRange),
     (Op::SKIP_GRAM, F32, "of a word past the table", |m| skip_gram(m, [2, 0, 0], &[2]), Kind::IndexOutOfRange),
     (Op::SKIP_GRAM, F32, "of a negative word", |m| skip_gram(m, [-1, 0, 0], &[2]), Kind::IndexOutOfRange),
     (Op::SKIP_GRAM, F32, "through a node past the table", |m| skip_gram(m, [1, 4, 0], &[2]), Kind::IndexOutOfRange),
@@ -49,6 +56,11 @@ fn skip_gram(
         Word2Vec::new(&inputs, &make.ones(&[2, 3])?)?.paths(&rt.tensor(&[node; 2], [2, 1])?);
     let model = model.noise(&rt.tensor(&[0, negative], [1, 2])?, 1);
     model.skip_gram(&rt.tensor(&[0, word], [2])?, Some(lengths), 0.1).map(|()| inputs)
+}
+
+fn segment_attention(make: Make<'_>, offsets: &Tensor) -> Result<Tensor> {
+    let x = make.ones(&[3, 2])?;
+    x.segment_attention(&x, &x, offsets, false, None)
 }
 
 /// A good index, and then this one.

@@ -2,8 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-use ndkeel_core::{DType, Element, Result, ensure};
-use ndkeel_memory::{Block, Context, Workspace};
+use ndkeel_core::{DType, Element, ErrorKind, Result, ensure};
+use ndkeel_memory::{Block, Context, Reclaim, Workspace};
 
 use crate::{
     Descriptor, Holder,
@@ -94,18 +94,46 @@ impl ConstantCache {
         bytes: usize,
         fill: impl FnOnce(&Block) -> Result<()>,
     ) -> Result<Block> {
-        ensure!(source.is_frozen(), Argument, "{source} must be frozen to have derived forms");
-        let (root, offset) = source.root();
-        let kind = Kind::Derived { source: root, offset, len: source.len(), tag };
-        let key = short_key(kind, bytemuck::cast_slice(layout))?;
+        let key = derived_key(source, layout, tag)?;
         let pick = |holder: &Holder| holder.find_form(tag).cloned();
         let form = self.0.request(key, pick, |holder| {
             source.watch(Arc::<Store>::downgrade(&self.0));
             holder.derived(tag, bytes, fill)
         })?;
-        // Kernels size their reads by `bytes`, so a clash of tags must not pass.
-        ensure!(form.len() == bytes, Argument, "form {tag} is {form}, not one of {bytes} bytes");
-        Ok(form)
+        of_size(form, tag, bytes)
+    }
+
+    /// As [`derived`](Self::derived), for a form that the caller can do without. It comes with its
+    /// holder, which the caller should keep only [weakly](Holder::downgrade) between uses.
+    ///
+    /// A missing form is made only where memory is to spare: it must leave an eighth of the budget
+    /// and of the context's limit free, and a source's forms after the first may take at most twice
+    /// its size in all. Otherwise, or if an allocation fails, the answer is `None`.
+    pub fn derived_if_room(
+        &self,
+        source: &Block,
+        layout: &[u64],
+        tag: u64,
+        bytes: usize,
+        fill: impl FnOnce(&Block) -> Result<()>,
+    ) -> Result<Option<(Holder, Block)>> {
+        let key = derived_key(source, layout, tag)?;
+        let pick = |holder: &Holder| Some((holder.clone(), holder.find_form(tag)?.clone()));
+        let (holder, form) = match self.0.find(key, pick) {
+            Some(found) => found,
+            None if self.0.has_room_for(source, bytes) => {
+                let holder = self.0.miss(key);
+                source.watch(Arc::<Store>::downgrade(&self.0));
+                match holder.derived(tag, bytes, fill) {
+                    Err(it) if matches!(it.kind(), ErrorKind::OutOfMemory { .. }) => {
+                        return Ok(None);
+                    }
+                    form => (holder, form?),
+                }
+            }
+            None => return Ok(None),
+        };
+        Ok(Some((holder, of_size(form, tag, bytes)?)))
     }
 
     /// A frozen copy of host bytes on the device, in `workspace` if there is one. It is not cached.
@@ -138,6 +166,29 @@ impl ConstantCache {
     pub fn stats(&self) -> CacheStats {
         self.0.stats()
     }
+}
+
+/// A cache is one of its context's hooks already. This is for an owner of [weak](Holder::downgrade)
+/// holders that has waited for their users.
+impl Reclaim for ConstantCache {
+    fn reclaim(&self, wanted: usize) -> bool {
+        self.0.reclaim(wanted)
+    }
+}
+
+#[inline]
+fn derived_key<'a>(source: &Block, layout: &'a [u64], tag: u64) -> Result<Key<'a>> {
+    ensure!(source.is_frozen(), Argument, "{source} must be frozen to have derived forms");
+    let (root, offset) = source.root();
+    let kind = Kind::Derived { source: root, offset, len: source.len(), tag };
+    short_key(kind, bytemuck::cast_slice(layout))
+}
+
+/// Kernels size their reads by `bytes`, so a clash of tags must not pass.
+#[inline]
+fn of_size(form: Block, tag: u64, bytes: usize) -> Result<Block> {
+    ensure!(form.len() == bytes, Argument, "form {tag} is {form}, not one of {bytes} bytes");
+    Ok(form)
 }
 
 #[inline]

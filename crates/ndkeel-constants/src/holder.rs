@@ -39,6 +39,18 @@ const MAX_FORMS: usize = 64;
 #[derive(Clone)]
 pub struct Holder(Arc<Shared>);
 
+/// A handle that leaves the cache free to drop a [`Holder`] and its memory.
+#[derive(Clone, Debug)]
+pub struct WeakHolder(Weak<Shared>);
+
+impl WeakHolder {
+    /// The holder, unless it is gone.
+    #[inline]
+    pub fn upgrade(&self) -> Option<Holder> {
+        self.0.upgrade().map(Holder)
+    }
+}
+
 struct Shared {
     context: Context,
     /// Dangling for a holder that no cache made.
@@ -59,6 +71,15 @@ struct Form {
     tag: u64,
     block: Block,
     next: OnceLock<Box<Form>>,
+}
+
+/// How a holder is used outside the cache, in the order of eviction.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Usage {
+    None,
+    Weak,
+    /// Evicting it frees nothing.
+    Pinned,
 }
 
 struct Tally {
@@ -168,6 +189,12 @@ impl Holder {
         Ok(block)
     }
 
+    /// A handle that does not keep it alive. The cache evicts such a holder after those that nobody
+    /// knows, and before those in use.
+    pub fn downgrade(&self) -> WeakHolder {
+        WeakHolder(Arc::downgrade(&self.0))
+    }
+
     /// The bytes in all its blocks.
     pub fn bytes(&self) -> usize {
         self.0.tally.lock().bytes
@@ -219,11 +246,14 @@ impl Holder {
         Ok(block)
     }
 
-    /// Whether anybody but the cache has the holder or one of its blocks.
-    pub(crate) fn is_pinned(&self) -> bool {
+    /// Who has the holder or one of its blocks, besides the cache.
+    pub(crate) fn usage(&self) -> Usage {
         let typed = self.0.blocks.iter().filter_map(OnceLock::get);
         let mut blocks = typed.chain(self.forms().map(|form| &form.block));
-        Arc::strong_count(&self.0) > 1 || blocks.any(|block| block.ref_count() > 1)
+        if Arc::strong_count(&self.0) > 1 || blocks.any(|block| block.ref_count() > 1) {
+            return Usage::Pinned;
+        }
+        if Arc::weak_count(&self.0) > 0 { Usage::Weak } else { Usage::None }
     }
 
     pub(crate) fn leave_cache(&self) {

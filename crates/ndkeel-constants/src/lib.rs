@@ -31,4 +31,4 @@ mod table;
 
 pub use cache::{CacheStats, ConstantCache};
 pub use descriptor::Descriptor;
-pub use holder::Holder;
+pub use holder::{Holder, WeakHolder};

@@ -11,6 +11,7 @@ use ndkeel_memory::{Arena, Block, Context, Reclaim, Watcher};
 use crate::{
     CacheStats, Holder,
     hits::Hits,
+    holder::Usage,
     key::{Key, Kind},
     sync::{AtomicU64, AtomicUsize, Mutex, RwLock},
     table::{Candidate, Table},
@@ -25,12 +26,16 @@ const MAX_KEY_BYTES: usize = 64 << 20;
 /// Eviction clears this fraction of a bound beyond what it must, to pay for its scan.
 const SLACK: usize = 8;
 
-/// The default budget is this fraction of the context's limit. It is large because packed weights
-/// must fit, or each use would pack them again.
+/// The default budget is this fraction of the context's limit. It is large so that a model's
+/// packed weights fit.
 const DEFAULT_SHARE: usize = 4;
 
 /// The default budget where the context has no limit.
 const DEFAULT_BUDGET: usize = 4 << 30;
+
+/// The optional forms of one source may take this many times its size: enough for a weight that is
+/// used both as it is and transposed.
+const FORMS_PER_SOURCE: usize = 2;
 
 /// Constants up to this many bytes share arenas.
 const SMALL: usize = 256;
@@ -82,19 +87,39 @@ impl Store {
         pick: impl FnOnce(&Holder) -> Option<T>,
         make: impl FnOnce(Holder) -> Result<T>,
     ) -> Result<T> {
-        let hash = self.hasher.hash_one(key);
-        let found = self.read().get(hash, key).and_then(pick);
-        match found {
-            Some(found) => {
-                self.hits.count();
-                Ok(found)
-            }
-            None => make(self.miss(hash, key)),
-        }
+        self.find(key, pick).map_or_else(|| make(self.miss(key)), Ok)
     }
 
+    /// What `pick` finds in the key's holder, if there is one.
+    #[inline]
+    pub(crate) fn find<T>(
+        &self,
+        key: Key<'_>,
+        pick: impl FnOnce(&Holder) -> Option<T>,
+    ) -> Option<T> {
+        let hash = self.hasher.hash_one(key);
+        let found = self.read().get(hash, key).and_then(pick);
+        found.inspect(|_| self.hits.count())
+    }
+
+    /// Whether a form of `source` would leave the budget and the context's limit some slack, and so
+    /// push nothing out, and would not give its source too many.
+    pub(crate) fn has_room_for(&self, source: &Block, bytes: usize) -> bool {
+        let fits = |used: usize, bound| used.saturating_add(bytes) <= low_water(bound);
+        let (root, offset) = source.root();
+        fits(self.bytes.load(Relaxed), self.budget())
+            && fits(self.context.stats().live, self.context.limit())
+            && !self.context.is_short()
+            && match self.read().derived_bytes(root, (offset, source.len())) {
+                0 => true,
+                held => held + bytes <= FORMS_PER_SOURCE * source.len(),
+            }
+    }
+
+    /// The key's holder, which is added if there is none.
     #[cold]
-    fn miss(self: &Arc<Self>, hash: u64, key: Key<'_>) -> Holder {
+    pub(crate) fn miss(self: &Arc<Self>, key: Key<'_>) -> Holder {
+        let hash = self.hasher.hash_one(key);
         self.misses.fetch_add(1, Relaxed);
         let bytes = Arc::<[u8]>::from(key.bytes);
         let mut table = self.write();
@@ -172,7 +197,7 @@ impl Store {
         let _evicting = self.evicting.lock();
         let mut table = self.write();
         let mut candidates = table.candidates();
-        candidates.sort_unstable_by_key(|it| (it.pinned, it.last_used));
+        candidates.sort_unstable_by_key(|it| (it.usage, it.last_used));
         candidates.retain(|it| goes(it, self.bytes.load(Relaxed), &table) && table.remove(it));
         drop(table);
         let evicted = candidates.len();
@@ -204,7 +229,8 @@ fn low_water(bound: usize) -> usize {
 impl Reclaim for Store {
     fn reclaim(&self, wanted: usize) -> bool {
         let target = self.bytes.load(Relaxed).saturating_sub(wanted);
-        self.evict(&|it, bytes, _| !it.pinned && bytes > target) > 0 || self.drop_arena()
+        self.evict(&|it, bytes, _| it.usage != Usage::Pinned && bytes > target) > 0
+            || self.drop_arena()
     }
 }
 

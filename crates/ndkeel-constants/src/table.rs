@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 
 use crate::{
     Holder,
+    holder::Usage,
     key::{Key, Kind},
     sync::AtomicU64,
 };
@@ -42,8 +43,7 @@ impl Entry {
 /// An entry as a candidate for eviction.
 pub(crate) struct Candidate {
     pub bytes: usize,
-    /// Somebody else has its blocks, so evicting it frees nothing.
-    pub pinned: bool,
+    pub usage: Usage,
     pub last_used: u64,
     hash: u64,
     holder: Holder,
@@ -78,10 +78,21 @@ impl Table {
         self.entries.insert_unique(hash, entry, |it| it.hash);
     }
 
+    /// The bytes of the forms that derive from this range of a root block.
+    pub(crate) fn derived_bytes(&self, root: u64, range: (usize, usize)) -> usize {
+        let of_range = |entry: &Entry| {
+            matches!(entry.kind, Kind::Derived { source, offset, len, .. }
+                if (source, (offset, len)) == (root, range))
+        };
+        let hashes = self.derived.get(&root).into_iter().flatten();
+        let entries = hashes.filter_map(|&hash| self.entries.find(hash, |it| it.hash == hash));
+        entries.filter(|it| of_range(it)).map(|it| it.holder.bytes()).sum()
+    }
+
     pub(crate) fn candidates(&self) -> Vec<Candidate> {
         let candidate = |entry: &Entry| Candidate {
             bytes: entry.holder.bytes(),
-            pinned: entry.holder.is_pinned(),
+            usage: entry.holder.usage(),
             last_used: entry.last_used.load(Relaxed),
             hash: entry.hash,
             holder: entry.holder.clone(),

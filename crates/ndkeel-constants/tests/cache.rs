@@ -215,6 +215,28 @@ fn a_derived_form_lasts_as_long_as_its_source_or_its_user() {
 }
 
 #[test]
+fn an_optional_form_takes_only_spare_memory_and_gives_it_back() {
+    let cache = cache();
+    let sources = [(); 2].map(|()| cache.replicate(&[0; 1000], None).unwrap());
+    let form = |source: usize, layout, bytes| {
+        let fill = |form: &Block| form.copy_from_host(0, &vec![1; bytes]);
+        let made = cache.derived_if_room(&sources[source], &[layout], 0, bytes, fill);
+        made.unwrap().map(|(holder, _)| holder.downgrade())
+    };
+    let forms = [0, 1, 2, 0].map(|layout| form(0, layout, 1000));
+    assert_eq!(forms.each_ref().map(Option::is_some), [true, true, false, true]);
+    cache.set_budget(3000);
+    assert!(form(1, 0, 1000).is_none(), "it would leave the budget no slack");
+    cache.set_budget(usize::MAX);
+    cache.context().set_limit(8192);
+    assert!(form(1, 0, 4000).is_none(), "it would leave the limit no slack");
+    assert_eq!((cache.stats().entries, cache.stats().evictions), (2, 0));
+
+    cache.context().block_from_bytes(&[0; 6000]).unwrap();
+    assert!(forms.iter().flatten().all(|form| form.upgrade().is_none()));
+}
+
+#[test]
 fn evicting_a_constant_takes_the_forms_derived_from_it() {
     let cache = cache();
     let source = run_of(&cache, 1, 1000).unwrap();

@@ -5,19 +5,16 @@ use std::{fmt, sync::Arc};
 
 use ndkeel_constants::ConstantCache;
 use ndkeel_core::{Result, ensure};
-use ndkeel_memory::{Context, Reclaim};
+use ndkeel_memory::Context;
 use ndkeel_ops::Action;
 use ndkeel_platform::{Backend, Compiled, Invocation, Stage, Verdict};
 use ndkeel_surface::Job;
-use parking_lot::Mutex;
 
-use crate::crew::Crew;
 use crate::elementwise::{Direct, MOST_OPERANDS};
 use crate::isa::{Isa, Level};
-use crate::kernel::Slot;
-use crate::lowering::Lowering;
+use crate::machine::{CallerState, Machine};
 use crate::program::CpuProgram;
-use crate::timetable::{Memory, Openings, Timetable, WORTH_SHARING};
+use crate::tasks::{Memory, Prefetch, WORTH_SHARING};
 
 /// The most threads that may be asked for.
 const MOST_THREADS: usize = 1024;
@@ -53,45 +50,6 @@ impl Options {
     }
 }
 
-/// What a backend shares with its programs.
-pub(crate) struct Machine {
-    pub(crate) level: Level,
-    pub(crate) constants: ConstantCache,
-    pub(crate) crew: Crew,
-    /// The desk of a program with one calling thread, which is the usual case.
-    desk: Mutex<Desk>,
-    spare_desks: Mutex<Vec<Desk>>,
-}
-
-/// What one caller works with. Keeping it makes later calls free of allocation.
-#[derive(Default)]
-pub(crate) struct Desk {
-    pub(crate) memory: Memory,
-    slot: Slot,
-    timetable: Timetable,
-}
-
-impl Machine {
-    pub(crate) fn with_desk<T>(&self, work: impl FnOnce(&mut Desk) -> T) -> T {
-        if let Some(mut desk) = self.desk.try_lock() {
-            return work(&mut desk);
-        }
-        let mut desk = self.spare_desks.lock().pop().unwrap_or_default();
-        let result = work(&mut desk);
-        self.spare_desks.lock().push(desk);
-        result
-    }
-}
-
-impl Reclaim for Machine {
-    fn reclaim(&self, _wanted: usize) -> bool {
-        // The caller may be the one who is working at the first desk.
-        let (mut first, mut spares) = (self.desk.try_lock(), self.spare_desks.lock());
-        let desks = first.as_deref_mut().into_iter().chain(spares.iter_mut());
-        desks.map(|desk| desk.memory.give_back()).filter(|&freed| freed).count() > 0
-    }
-}
-
 /// The built-in kernels for the host's processor.
 ///
 /// It owns its threads, which start with the first work that is worth sharing and end with it and
@@ -118,13 +76,7 @@ impl CpuBackend {
             "the CPU cannot use the memory of {}",
             context.device()
         );
-        let machine = Arc::new(Machine {
-            level: Level::choose(isa)?,
-            constants: ConstantCache::new(&context),
-            crew: Crew::new(threads),
-            desk: Mutex::default(),
-            spare_desks: Mutex::default(),
-        });
+        let machine = Arc::new(Machine::new(Level::choose(isa)?, &context, threads));
         context.add_reclaim(Arc::<Machine>::downgrade(&machine));
         Ok(Self(machine))
     }
@@ -136,32 +88,30 @@ impl CpuBackend {
 
     /// The most threads that work on one launch.
     pub fn threads(&self) -> usize {
-        self.0.crew.threads()
+        self.0.pool.threads()
     }
 
     #[inline(never)]
     fn lower_and_run(&self, call: &Invocation<'_>) -> Result<()> {
-        let Machine { level, constants, crew, .. } = &*self.0;
-        let lowering = Lowering {
-            level: *level,
-            constants,
-            crew,
-            key: call.key(),
-            epilogue: None,
-            resizable: false,
-        };
-        self.0.with_desk(|Desk { memory, slot, timetable }| {
-            lowering.lower(call.job(), slot)?;
-            timetable.clear();
-            timetable
-                .add_wave(slot.get().map(|kernel| (0, kernel, Openings::default())).into_iter());
-            let outcome = timetable.provide(memory, &self.0).and_then(|()| {
+        let machine = &*self.0;
+        machine.with_caller(|CallerState { memory, slot, tasks }| {
+            // A packed weight may be given up before it is pinned. The job then does without.
+            let mut pack = true;
+            let outcome = loop {
+                machine.lowering(call.key(), std::mem::take(&mut pack)).lower(call.job(), slot)?;
+                let slots = std::slice::from_ref(slot);
+                tasks.clear();
+                tasks.add_wave(slots, [(0, Prefetch::default())].into_iter());
+                if let Err(error) = machine.provide(tasks, memory) {
+                    break Err(error);
+                }
                 // SAFETY: an invocation holds its job's borrows, and the kernel is that job's.
-                unsafe { timetable.run(crew, memory) }.map_err(|(_, error)| error)
-            });
-            // The kernel may pin a packed weight.
+                if let Some(outcome) = unsafe { machine.run(tasks, slots, memory) } {
+                    break outcome.map_err(|(_, error)| error);
+                }
+            };
             slot.clear();
-            if timetable.bytes() > KEPT_BYTES {
+            if tasks.bytes() > KEPT_BYTES {
                 *memory = Memory::default();
             }
             outcome
@@ -171,11 +121,11 @@ impl CpuBackend {
 
 impl Backend for CpuBackend {
     fn context(&self) -> &Context {
-        self.0.constants.context()
+        self.0.weights.constants.context()
     }
 
     fn constants(&self) -> &ConstantCache {
-        &self.0.constants
+        &self.0.weights.constants
     }
 
     fn description(&self) -> String {

@@ -58,6 +58,12 @@ struct Generate {
 }
 
 impl Kernel for Generate {
+    fn reseed(&mut self, key: Key) {
+        if let Source::Random(_, own) = &mut self.source {
+            *own = key;
+        }
+    }
+
     fn needs(&self) -> Needs {
         Needs { scratch: self.output.room(TILE) + Scratch::room::<u32>(WORDS), ..Needs::default() }
     }

@@ -11,7 +11,9 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr::NonNull;
 
+use ndkeel_constants::WeakHolder;
 use ndkeel_core::Result;
+use ndkeel_ops::random::Key;
 
 use crate::scratch::Scratch;
 
@@ -42,12 +44,21 @@ pub(crate) trait Kernel: Any + Send + Sync {
         0.0
     }
 
+    /// The packed weight that it reads. The cache may free that between launches, and the job must
+    /// then be lowered again.
+    fn packed(&self) -> Option<&WeakHolder> {
+        None
+    }
+
+    /// Moves a kernel that draws random numbers to another stream.
+    fn reseed(&mut self, _key: Key) {}
+
     /// Runs some consecutive parts of a phase. The range is never empty.
     ///
     /// # Safety
     ///
-    /// The job's blocks are still borrowed and have not moved, earlier phases are complete, and no
-    /// one else runs these parts. `scratch` has the room that [`needs`](Self::needs) asked for.
+    /// The job's blocks are still borrowed and have not moved, any packed weight is pinned, earlier
+    /// phases are complete, and no one else runs these parts. `scratch` has the room that [`needs`](Self::needs) asked for.
     unsafe fn run(&self, phase: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()>;
 }
 
@@ -143,6 +154,12 @@ impl Slot {
     pub(crate) fn get(&self) -> Option<&dyn Kernel> {
         // SAFETY: `put` wrote it, and only `clear` drops it.
         self.kernel.map(|kernel| unsafe { kernel.as_ref() })
+    }
+
+    #[inline]
+    pub(crate) fn get_mut(&mut self) -> Option<&mut dyn Kernel> {
+        // SAFETY: as in `get`, and the slot is borrowed as long as the result.
+        self.kernel.map(|mut kernel| unsafe { kernel.as_mut() })
     }
 
     /// Drops the kernel and keeps the memory.

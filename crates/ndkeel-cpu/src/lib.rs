@@ -22,10 +22,12 @@
 //! assert_eq!(block.to_vec::<f32>()?, [1.0, 2.0, 3.0]);
 //! # Ok::<(), ndkeel_core::Error>(())
 //! ```
+// Loom's models take the thread pool by its path, and need not wait for the kernels to compile.
+#![cfg_attr(ndkeel_loom, allow(missing_docs))]
+#![cfg(not(ndkeel_loom))]
 
 mod aggregate;
 mod backend;
-mod crew;
 mod dense;
 mod elementwise;
 mod generate;
@@ -34,8 +36,11 @@ mod kernel;
 mod lanes;
 mod lines;
 mod lowering;
+mod machine;
 mod math;
 mod moves;
+mod offsets;
+mod pool;
 mod port;
 mod program;
 mod quicksort;
@@ -45,8 +50,9 @@ mod row;
 mod scratch;
 mod stream;
 mod strided;
-mod timetable;
+mod tasks;
 mod walk;
+mod weights;
 
 pub use backend::{CpuBackend, Options};
 pub use isa::Isa;

@@ -1,28 +1,29 @@
 //! Picks the kernel for a job.
 
-use ndkeel_constants::ConstantCache;
 use ndkeel_core::{Result, error};
 use ndkeel_ops::Action;
 use ndkeel_ops::random::Key;
 use ndkeel_surface::Job;
 use smallvec::SmallVec;
 
-use crate::crew::Crew;
 pub(crate) use crate::elementwise::Epilogue;
 use crate::generate::{self, Source};
 use crate::isa::Level;
 use crate::kernel::Slot;
 use crate::lines::{norm, scan, softmax, sort};
 use crate::moves::{band, copies, indexed};
+use crate::pool::ThreadPool;
 use crate::walk::Operand;
+use crate::weights::WeightCache;
 use crate::{aggregate, dense, elementwise, reduce};
 
 /// What lowering a job depends on, besides the job.
 #[derive(Clone, Copy)]
 pub(crate) struct Lowering<'a> {
     pub(crate) level: Level,
-    pub(crate) constants: &'a ConstantCache,
-    pub(crate) crew: &'a Crew,
+    /// Where packed weights are kept, unless the job has to do without.
+    pub(crate) weights: Option<&'a WeightCache>,
+    pub(crate) pool: &'a ThreadPool,
     /// A random job's stream.
     pub(crate) key: Key,
     /// What a matmul, linear or conv2d must apply to every element of its output.
@@ -48,6 +49,7 @@ impl Lowering<'_> {
             Action::Matmul
             | Action::Linear
             | Action::Attention { .. }
+            | Action::SegmentAttention { .. }
             | Action::Conv2d { .. }
             | Action::MaxPool2d(_)
             | Action::AvgPool2d(_) => dense::lower(self, job, slot)?,
@@ -81,6 +83,9 @@ impl Lowering<'_> {
                 generate::lower(level, out, Source::Random(distribution, self.key), slot)
             }
             (Action::Reduce { kind, axes }, [x]) => reduce::lower(level, out, x, kind, axes, slot)?,
+            (Action::SegmentReduce { kind, axis }, [x, offsets]) => {
+                reduce::lower_segments(level, out, [x, offsets], kind, axis, slot)?
+            }
             (Action::PairReduce { kind, axis }, [a, b]) => {
                 reduce::lower_pair(level, out, [a, b], kind, axis, slot)?
             }

@@ -140,6 +140,24 @@ pub enum Action {
         /// The factor on the scores.
         scale: f64,
     },
+    /// Attention within each segment of the tokens. The inputs are query, key and value, with equally
+    /// many tokens and leading axes that broadcast, and offsets as for
+    /// [`SegmentReduce`](Self::SegmentReduce). A token that is in no segment gives zeros.
+    SegmentAttention {
+        /// Whether a token sees only itself and those before it.
+        causal: bool,
+        /// The factor on the scores.
+        scale: f64,
+    },
+    /// A reduction of each segment `offsets[i]..offsets[i + 1]` of an axis of input 0. Input 1 has
+    /// the int32 or int64 offsets, one more than the output has segments. The kernel checks them: one
+    /// that is negative, past the axis's extent or below the one before is `IndexOutOfRange`.
+    SegmentReduce {
+        /// `Sum`, `Mean`, `Max` or `Min`, which for an empty segment give 0, NaN, −∞ and ∞.
+        kind: Reduction,
+        /// The axis.
+        axis: usize,
+    },
     /// Turns each pair `(a, b)` of the last axis into `(a·cos − b·sin, b·cos + a·sin)`. The inputs
     /// are `x`, and cosines and sines that broadcast to its shape with the last axis halved.
     Rope {

@@ -4,7 +4,9 @@
 use ndkeel_core::{DType, DTypeSet};
 
 use crate::Kind::{Bound, Fixed, Flag, Int, Ints, Number, Operand, Real, Tensor, Tensors, Values};
-use crate::rules::{Rule, aggregate, creation, elementwise, layers, moves, reduce, views};
+use crate::rules::{
+    Rule, aggregate, creation, elementwise, layers, moves, reduce, segments, views,
+};
 use crate::{Family, Kind, Literal as L, Op, Param};
 
 /// All that is known about one built-in op.
@@ -69,6 +71,9 @@ const AXES: Param = param("axis", Ints).or(L::None);
 const LAST_AXIS: Param = param("axis", Int).or(L::Int(-1));
 const KEEPDIMS: Param = param("keepdims", Flag).or(L::Bool(false));
 const EPS: Param = param("eps", Real).or(L::Real(1e-5));
+
+const OFFSETS: Param = param("offsets", Tensor);
+const SEGMENTS: [Param; 3] = [X, OFFSETS, param("axis", Int).or(L::Int(0))];
 
 const INPUTS: Param = param("inputs", Tensor);
 const OUTPUTS: Param = param("outputs", Tensor);
@@ -292,4 +297,17 @@ catalogue! {
     Aggregate 2 SKIP_GRAM "skip_gram": FLOAT32, aggregate::word2vec, SENTENCES;
     /// Trains the mean of each word's neighbours to predict it. It updates both tables in place.
     Aggregate 3 CBOW "cbow": FLOAT32, aggregate::word2vec, SENTENCES;
+
+    /// The sum of each segment `offsets[i]..offsets[i + 1]` of an axis; 0 if it is empty.
+    Segment 0 SEGMENT_SUM "segment_sum": FLOATS, segments::reduce, SEGMENTS;
+    /// The mean of each segment; NaN if it is empty.
+    Segment 1 SEGMENT_MEAN "segment_mean": FLOATS, segments::reduce, SEGMENTS;
+    /// The greatest element of each segment, or NaN if there is one; −∞ if it is empty.
+    Segment 2 SEGMENT_MAX "segment_max": FLOATS, segments::reduce, SEGMENTS;
+    /// The least element of each segment, or NaN if there is one; ∞ if it is empty.
+    Segment 3 SEGMENT_MIN "segment_min": FLOATS, segments::reduce, SEGMENTS;
+    /// Attention over `[..., tokens, width]` within each segment of the tokens. A token in none gives zeros.
+    Segment 4 SEGMENT_ATTENTION "segment_attention": FLOATS, segments::attention,
+        [param("query", Tensor), param("key", Tensor), param("value", Tensor), OFFSETS,
+         param("causal", Flag).or(L::Bool(false)), param("scale", Real).or(L::None)];
 }

@@ -59,10 +59,12 @@ pub enum Family {
     Custom = 21,
     /// Chains of elementwise ops, which only the planner makes.
     Fused = 22,
+    /// Ops over the segments of a ragged batch.
+    Segment = 23,
 }
 
 /// Each family with its name, in the order of the discriminants.
-const FAMILIES: [(Family, &str); 23] = [
+const FAMILIES: [(Family, &str); 24] = [
     (Family::Creation, "creation"),
     (Family::View, "view"),
     (Family::Unary, "unary"),
@@ -86,6 +88,7 @@ const FAMILIES: [(Family, &str); 23] = [
     (Family::Aggregate, "aggregate"),
     (Family::Custom, "custom"),
     (Family::Fused, "fused"),
+    (Family::Segment, "segment"),
 ];
 
 impl Family {

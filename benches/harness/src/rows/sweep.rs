@@ -18,8 +18,11 @@ const NARROW: usize = 4;
 
 pub(super) fn add(rows: &mut Rows, quick: bool) {
     use Family::*;
-    // `asarray` reads a list of the caller's, and PyTorch has no aggregates.
-    for op in Op::all().filter(|op| *op != Op::ASARRAY && op.family() != Aggregate) {
+    // `asarray` reads a list of the caller's, PyTorch has no aggregates, and a row's seeded inputs
+    // cannot be offsets in order.
+    for op in
+        Op::all().filter(|op| *op != Op::ASARRAY && !matches!(op.family(), Aggregate | Segment))
+    {
         let along = matches!(op.family(), Reduce | IndexReduce | PairReduce | Scan | Softmax)
             || matches!(op.family(), Sort | Join | Index);
         let shaped = along || matches!(op.family(), Triangle | Pad | Matmul | Layer);

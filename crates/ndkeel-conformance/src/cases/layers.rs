@@ -36,7 +36,7 @@ fn sides(d: &mut Draw) -> [usize; 3] {
 }
 
 /// Leading axes, unless the matrices are work enough.
-fn batch_for(d: &mut Draw, sides: [usize; 3]) -> Vec<usize> {
+pub(super) fn batch_for(d: &mut Draw, sides: [usize; 3]) -> Vec<usize> {
     if sides.iter().product::<usize>() > 20_000 { Vec::new() } else { d.batch() }
 }
 
@@ -150,16 +150,28 @@ fn attention(d: &mut Draw) -> Array {
     let q = d.tensor("query", &[&batch[..], &[queries, width]].concat(), fill);
     let k = d.tensor("key", &[&shared[..], &[keys, width]].concat(), fill);
     let v = d.tensor("value", &[&shared[..], &[keys, value_width]].concat(), fill);
-    let swapped: Vec<_> = (0..shared.len()).chain([shared.len() + 1, shared.len()]).collect();
-    let mut scores = product(&q, &k.permute(&swapped));
-    let (shape, rank) = (scores.shape.clone(), scores.shape.len());
+    let shape = [batch, vec![queries, keys]].concat();
     let mask =
         d.flip().then(|| d.narrower(&shape)).map(|it| d.typed("mask", DType::Bool, &it, fill));
+    attend(d, [q, k, v], |index| mask.as_ref().is_none_or(|mask| mask.at(index).is_true()))
+}
+
+/// Draws attention's options. `sees` says which scores count, besides the causal rule.
+pub(super) fn attend(
+    d: &mut Draw,
+    [q, k, v]: [Array; 3],
+    sees: impl Fn(&[usize]) -> bool,
+) -> Array {
+    let (leading, width) = (k.shape.len() - 2, k.shape[k.shape.len() - 1]);
+    let swapped: Vec<_> = (0..leading).chain([leading + 1, leading]).collect();
+    let mut scores = product(&q, &k.permute(&swapped));
+    let (shape, rank) = (scores.shape.clone(), scores.shape.len());
+    let (queries, keys) = (shape[rank - 2], shape[rank - 1]);
     let causal = d.option("causal", &[false, true]);
     let scale = d.option("scale", &[(width as f64).sqrt().recip(), 0.3]);
     indices(&shape, |index| {
         let ahead = causal && index[rank - 1] + queries > index[rank - 2] + keys;
-        let hidden = ahead || mask.as_ref().is_some_and(|mask| !mask.at(index).is_true());
+        let hidden = ahead || !sees(index);
         let score = scores.at(index).real() * scale;
         scores.set(index, if hidden { f64::NEG_INFINITY.into() } else { score });
     });

@@ -7,6 +7,7 @@ mod layers;
 mod moves;
 mod random;
 mod reduce;
+mod segments;
 mod views;
 
 use ndkeel::Op;
@@ -17,7 +18,7 @@ use crate::reference::Array;
 /// An op, and what draws a call of it and gives the answer.
 type Row = (Op, fn(&mut Draw) -> Array);
 
-const TABLE: [&[Row]; 8] = [
+const TABLE: [&[Row]; 9] = [
     aggregate::ROWS,
     creation::ROWS,
     elementwise::ROWS,
@@ -25,6 +26,7 @@ const TABLE: [&[Row]; 8] = [
     moves::ROWS,
     random::ROWS,
     reduce::ROWS,
+    segments::ROWS,
     views::ROWS,
 ];
 

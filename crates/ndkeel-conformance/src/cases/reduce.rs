@@ -68,7 +68,7 @@ fn widened(dtype: DType) -> DType {
     }
 }
 
-fn terms(d: &mut Draw) -> Fill {
+pub(super) fn terms(d: &mut Draw) -> Fill {
     d.pick(&[SMALL, Fill::Between(0.0, 1.0), Fill::Special])
 }
 

@@ -131,6 +131,10 @@ pub(crate) fn lower(
 }
 
 impl Kernel for Word2vec {
+    fn reseed(&mut self, key: Key) {
+        self.setup.iter_mut().for_each(|setup| setup.key = key);
+    }
+
     fn needs(&self) -> Needs {
         let width = self.setup.map_or(0, |setup| setup.inputs.shape[1]);
         Needs {

@@ -18,6 +18,7 @@ use super::softmax::{GROUP, Softmax};
 use super::tiling::pieces;
 use crate::isa::Level;
 use crate::kernel::{Kernel, Needs, Phase};
+use crate::offsets::{Offsets, lines};
 use crate::real::Real;
 use crate::scratch::Scratch;
 use crate::walk::Operand;
@@ -36,8 +37,6 @@ pub(super) struct Attention<T> {
     /// Steps the query, key, value, output and mask.
     batch: Batch<5>,
     first: Head,
-    queries: usize,
-    keys: usize,
     /// Of a key and of a value.
     widths: [usize; 2],
     causal: bool,
@@ -53,6 +52,22 @@ struct Head {
     value: Matrix,
     output: Matrix,
     mask: Option<Matrix>,
+    queries: usize,
+    keys: usize,
+}
+
+impl Head {
+    /// The queries that are attended with together.
+    fn block(&self) -> usize {
+        if self.queries < FEW_QUERIES { 1 } else { QUERY_BLOCK }
+    }
+
+    /// Some of its tokens, as both queries and keys.
+    fn segment(&self, tokens: Range<usize>) -> Self {
+        let [query, key, value, output] =
+            [self.query, self.key, self.value, self.output].map(|side| side.at(tokens.start, 0));
+        Self { query, key, value, output, mask: None, queries: tokens.len(), keys: tokens.len() }
+    }
 }
 
 /// One call's working memory. The rows of `state` have a number for each query, such as its maximum.
@@ -85,13 +100,12 @@ impl<T: Real> Attention<T> {
         let [queries, keys] = [query.extent(2), key.extent(2)];
         let widths = [key.extent(1), value.extent(1)];
         let [query, key, value, output] = [query, key, value, output].map(|side| side.matrix(2, 1));
+        let mask = mask.map(|mask| mask.matrix(2, 1));
         Self {
             routines: Routines::new(level, T::DTYPE),
             softmax: Softmax::new::<T>(level),
             batch,
-            first: Head { query, key, value, output, mask: mask.map(|mask| mask.matrix(2, 1)) },
-            queries,
-            keys,
+            first: Head { query, key, value, output, mask, queries, keys },
             widths,
             causal,
             scale,
@@ -99,16 +113,57 @@ impl<T: Real> Attention<T> {
         }
     }
 
-    /// The queries of a part.
-    fn block(&self) -> usize {
-        if self.queries < FEW_QUERIES { 1 } else { QUERY_BLOCK }
+    fn head(&self, index: usize) -> Head {
+        let ([query, key, value, output, mask], first) = (self.batch.offsets(index), self.first);
+        Head {
+            query: first.query.shifted(query),
+            key: first.key.shifted(key),
+            value: first.value.shifted(value),
+            output: first.output.shifted(output),
+            mask: first.mask.map(|first| first.shifted(mask)),
+            ..first
+        }
+    }
+
+    /// The scratch that [`buffers`](Self::buffers) takes.
+    fn room(&self, head: &Head) -> usize {
+        let (largest, buffers) = self.sizes(head);
+        let rooms = buffers.map(|[rows, pitch]| self.routines.room(rows.saturating_mul(pitch)));
+        rooms.into_iter().fold(Multiplier::room(self.routines, largest), usize::saturating_add)
+    }
+
+    fn buffers(&self, head: &Head, mut scratch: Scratch<'_>) -> Bench {
+        let (largest, buffers) = self.sizes(head);
+        let multiplier = Multiplier::new(self.routines, largest, &mut scratch);
+        let [queries, scores, results, state, keys] =
+            buffers.map(|size| self.routines.take(&mut scratch, size));
+        Bench { multiplier, queries, scores, results, state, keys }
+    }
+
+    /// About the nanoseconds that a head takes.
+    fn cost(&self, head: &Head) -> f32 {
+        /// An exponential costs about as much as this many terms.
+        const EXPONENTIAL: usize = 16;
+        let depth = self.widths[0] + self.widths[1] + EXPONENTIAL;
+        100.0 + self.routines.cost([head.queries, self.visible(head, head.queries / 2), depth])
+    }
+
+    /// Attends with the queries of a head's `turn`-th block.
+    unsafe fn run_block(&self, bench: &Bench, head: &Head, turn: usize) -> Result<()> {
+        // Later queries see more keys. Taken from both ends in turn, any range costs alike.
+        let (block, blocks) = (head.block(), head.queries.div_ceil(head.block()));
+        let start = block * if turn.is_multiple_of(2) { turn / 2 } else { blocks - 1 - turn / 2 };
+        match block {
+            1 => self.decode(bench, head, start),
+            _ => self.attend(bench, head, start..head.queries.min(start + block)),
+        }
     }
 
     /// The largest product, and the extents of the [`Bench`]'s matrices.
-    fn sizes(&self) -> ([usize; 3], [[usize; 2]; 5]) {
+    fn sizes(&self, head: &Head) -> ([usize; 3], [[usize; 2]; 5]) {
         let [width, value_width] = self.widths;
-        if self.block() > 1 {
-            let pitch = self.block().min(self.queries.next_multiple_of(GROUP));
+        if head.block() > 1 {
+            let pitch = head.block().min(head.queries.next_multiple_of(GROUP));
             let [queries, scores, results, state] =
                 [width, KEY_BLOCK, value_width, 4].map(|rows| [rows, pitch]);
             let largest = [KEY_BLOCK.max(value_width), pitch, KEY_BLOCK.max(width)];
@@ -120,14 +175,14 @@ impl<T: Real> Attention<T> {
     }
 
     /// How many keys, from the first, the causal rule lets a query see.
-    fn visible(&self, query: usize) -> usize {
-        if self.causal { (query + 1 + self.keys).saturating_sub(self.queries) } else { self.keys }
+    fn visible(&self, head: &Head, query: usize) -> usize {
+        if self.causal { (query + 1 + head.keys).saturating_sub(head.queries) } else { head.keys }
     }
 
     /// Sets the scores that may not be attended to, which have a row for each key, to −∞.
     unsafe fn hide(&self, head: &Head, scores: Matrix, keys: Range<usize>, queries: Range<usize>) {
-        for key in keys.start.max(self.visible(queries.start))..keys.end {
-            let blind = (key + self.queries - self.keys).min(queries.end) - queries.start;
+        for key in keys.start.max(self.visible(head, queries.start))..keys.end {
+            let blind = (key + head.queries - head.keys).min(queries.end) - queries.start;
             row::<T>(scores, key - keys.start, blind).fill(-T::INFINITY);
         }
         let Some(mask) = head.mask.map(|mask| mask.at(queries.start, keys.start)) else { return };
@@ -167,7 +222,7 @@ impl<T: Real> Attention<T> {
         );
         scale(bench.queries, [width, padded], factors.start);
 
-        let visible = self.visible(queries.end - 1);
+        let visible = self.visible(head, queries.end - 1);
         if visible == 0 {
             row::<T>(results, 0, value_width * pitch).fill(T::ZERO);
         }
@@ -223,7 +278,7 @@ impl<T: Real> Attention<T> {
             .for_each(|term| *term = *term * T::of(self.scale));
         row::<T>(results, 0, value_width).fill(T::ZERO);
         let (mut maximum, mut total) = (lowest::<T>(), T::ZERO);
-        for keys in pieces(0..self.visible(query), DEPTH_BLOCK) {
+        for keys in pieces(0..self.visible(head, query), DEPTH_BLOCK) {
             let together = if head.key.has_rows_of(T::DTYPE) { DEPTH_BLOCK } else { GROUP };
             for some in pieces(keys.clone(), together) {
                 let size = [some.len(), width];
@@ -279,48 +334,72 @@ impl<T: Real> Attention<T> {
 
 impl<T: Real> Kernel for Attention<T> {
     fn needs(&self) -> Needs {
-        let (largest, buffers) = self.sizes();
-        let rooms = buffers.map(|[rows, pitch]| self.routines.room(rows.saturating_mul(pitch)));
-        let scratch =
-            rooms.into_iter().fold(Multiplier::room(self.routines, largest), usize::saturating_add);
-        Needs { scratch, ..Needs::default() }
+        Needs { scratch: self.room(&self.first), ..Needs::default() }
     }
 
     fn phase(&self, _: usize) -> Phase {
-        /// An exponential costs about as much as this many terms.
-        const EXPONENTIAL: usize = 16;
-        let depth = self.widths[0] + self.widths[1] + EXPONENTIAL;
-        let each =
-            100.0 + self.routines.cost([self.queries, self.visible(self.queries / 2), depth]);
-        Phase {
-            parts: self.batch.len() * self.queries.div_ceil(self.block()),
-            cost: self.batch.len() as f32 * each,
-        }
+        let (heads, first) = (self.batch.len(), &self.first);
+        let parts = heads * first.queries.div_ceil(first.block());
+        Phase { parts, cost: heads as f32 * self.cost(first) }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
-        let (largest, buffers) = self.sizes();
-        let multiplier = Multiplier::new(self.routines, largest, &mut scratch);
-        let [queries, scores, results, state, keys] =
-            buffers.map(|size| self.routines.take(&mut scratch, size));
-        let bench = Bench { multiplier, queries, scores, results, state, keys };
-        let (block, first) = (self.block(), self.first);
-        let blocks = self.queries.div_ceil(block);
-        for part in parts {
-            let [query, key, value, output, mask] = self.batch.offsets(part / blocks);
-            let head = Head {
-                query: first.query.shifted(query),
-                key: first.key.shifted(key),
-                value: first.value.shifted(value),
-                output: first.output.shifted(output),
-                mask: first.mask.map(|first| first.shifted(mask)),
-            };
-            // Later queries see more keys. Taken from both ends in turn, any range costs alike.
-            let turn = part % blocks;
-            let start = block * if turn % 2 == 0 { turn / 2 } else { blocks - 1 - turn / 2 };
-            match block {
-                1 => self.decode(&bench, &head, start)?,
-                _ => self.attend(&bench, &head, start..self.queries.min(start + block))?,
+    unsafe fn run(&self, _: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
+        let bench = self.buffers(&self.first, scratch);
+        for (head, turns) in lines(parts, self.first.queries.div_ceil(self.first.block())) {
+            let head = self.head(head);
+            turns.into_iter().try_for_each(|turn| self.run_block(&bench, &head, turn))?;
+        }
+        Ok(())
+    }
+}
+
+/// Attention within each segment, with the bits that a job for each would give. A part is one token
+/// of one head, and the `n`-th block of a segment goes with the token at which `n` blocks end.
+pub(super) struct SegmentAttention<T> {
+    pub all: Attention<T>,
+    pub offsets: Offsets,
+}
+
+impl<T: Real> Kernel for SegmentAttention<T> {
+    fn needs(&self) -> Needs {
+        let room = |tokens| self.all.room(&self.all.first.segment(0..tokens));
+        Needs { phases: 2, scratch: room(1).max(room(self.offsets.extent)), shared: 0 }
+    }
+
+    fn phase(&self, phase: usize) -> Phase {
+        let (Self { all, offsets }, heads) = (self, self.all.batch.len());
+        let each = all.cost(&all.first.segment(0..offsets.typical()));
+        let cost = heads as f32 * offsets.segments.clamp(1, offsets.extent) as f32 * each;
+        if phase == 0 { offsets.checking() } else { Phase { parts: heads * offsets.extent, cost } }
+    }
+
+    unsafe fn run(
+        &self,
+        phase: usize,
+        parts: Range<usize>,
+        mut scratch: Scratch<'_>,
+    ) -> Result<()> {
+        let Self { all, offsets } = self;
+        if phase == 0 {
+            return offsets.check();
+        }
+        let covered = offsets.covered();
+        for (head, own) in lines(parts, offsets.extent) {
+            let head = all.head(head);
+            for loose in
+                [own.start..own.end.min(covered.start), own.start.max(covered.end)..own.end]
+            {
+                let size = [loose.len(), all.widths[1]];
+                all.routines.write(all.routines.zeros(), size, head.output.at(loose.start, 0));
+            }
+            let segments = offsets.skipping(|_, tokens| tokens.end <= own.start).map(|it| it.1);
+            for tokens in segments.take_while(|it| it.start < own.end).filter(|it| !it.is_empty()) {
+                let segment = head.segment(tokens.clone());
+                let bench = all.buffers(&segment, scratch.rest());
+                let [first, end] = [own.start, own.end].map(|token| {
+                    (token.clamp(tokens.start, tokens.end) - tokens.start).div_ceil(segment.block())
+                });
+                (first..end).try_for_each(|turn| all.run_block(&bench, &segment, turn))?;
             }
         }
         Ok(())

@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use ndkeel_constants::WeakHolder;
 use ndkeel_core::Result;
 
 use super::batch::Batch;
@@ -219,7 +220,9 @@ impl Matmul {
         let distinct = self.right.row != 0 && self.right.column != 0;
         if worthwhile && distinct && self.right.start == right.start.0 && self.batch.is_still(1) {
             // SAFETY: the job that is being lowered has borrowed its right operand.
-            self.packed = Some(unsafe { Packed::new(routines, frozen, self.right, size)? });
+            self.packed = unsafe { Packed::new(routines, frozen, self.right, size)? };
+        }
+        if self.packed.is_some() {
             self.tiling = Tiling::new(routines, [self.rows, size[1]], 1);
         }
         Ok(())
@@ -295,6 +298,10 @@ impl Matmul {
 }
 
 impl Kernel for Matmul {
+    fn packed(&self) -> Option<&WeakHolder> {
+        self.packed.as_ref().map(|packed| &packed.holder)
+    }
+
     fn cost_of_a_cut(&self) -> f32 {
         let in_place = [self.left.has_rows_of(self.routines.dtype), self.packed.is_some()];
         self.tiling.cost_of_a_cut(

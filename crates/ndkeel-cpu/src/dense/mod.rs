@@ -40,14 +40,17 @@ use ndkeel_core::{DType, Result, error};
 use ndkeel_ops::{Action, Window};
 use ndkeel_surface::Job;
 
-use self::attention::Attention;
+use self::attention::{Attention, SegmentAttention};
 use self::conv::Images;
 use self::frozen::Frozen;
 use self::matmul::Matmul;
 use self::micro::Routines;
 use self::stencil::{Kind, Stencil};
+use crate::isa::Level;
 use crate::kernel::Slot;
 use crate::lowering::Lowering;
+use crate::offsets::Offsets;
+use crate::real::Real;
 use crate::walk::Operand;
 
 /// Puts the kernel of a job that has something to write in `slot`.
@@ -64,11 +67,8 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
     let frozen = job.inputs().get(1).and_then(|weight| {
         let source = weight.block();
         let stays = || !cx.resizable || weight.bytes().len() == source.len();
-        (source.is_frozen() && stays()).then_some(Frozen {
-            cache: cx.constants,
-            source,
-            crew: cx.crew,
-        })
+        let cache = cx.weights.filter(|_| source.is_frozen() && stays())?;
+        Some(Frozen { cache, source, pool: cx.pool })
     });
     match job.action() {
         action @ (Action::Matmul | Action::Linear) => {
@@ -80,14 +80,10 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
             frozen.map_or(Ok(()), |frozen| kernel.pack_right(frozen, operands[1]))?;
             kernel.put(slot);
         }
-        Action::Attention { causal, scale } => {
-            let (operands, mask) = ([first, input(1)?, input(2)?, output], optional(3)?);
-            match output.dtype {
-                DType::F64 => {
-                    slot.put(Attention::<f64>::new(cx.level, operands, mask, causal, scale))
-                }
-                _ => slot.put(Attention::<f32>::new(cx.level, operands, mask, causal, scale)),
-            }
+        Action::Attention { causal, scale } | Action::SegmentAttention { causal, scale } => {
+            let operands = [first, input(1)?, input(2)?, output];
+            let lower = if output.dtype == DType::F64 { attend::<f64> } else { attend::<f32> };
+            lower(cx.level, operands, optional(3)?, causal, scale, slot)
         }
         Action::Conv2d { window, groups } => {
             conv::lower(images(window), input(1)?, optional(2)?, frozen, groups, slot)?
@@ -97,4 +93,22 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
         _ => return Err(error!(Unsupported, "{} is not a product", job.op())),
     }
     Ok(())
+}
+
+/// `last` is a bool mask, or else the offsets of segments.
+fn attend<T: Real>(
+    level: Level,
+    operands: [Operand<'_>; 4],
+    last: Option<Operand<'_>>,
+    causal: bool,
+    scale: f64,
+    slot: &mut Slot,
+) {
+    let mask = last.filter(|last| last.dtype == DType::Bool);
+    let all = Attention::<T>::new(level, operands, mask, causal, scale);
+    match last.filter(|_| mask.is_none()) {
+        Some(offsets) => slot
+            .put(SegmentAttention { all, offsets: Offsets::new(&offsets, operands[0].extent(2)) }),
+        None => slot.put(all),
+    }
 }

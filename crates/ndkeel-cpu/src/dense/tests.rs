@@ -1,7 +1,6 @@
 //! Each kernel against a plain float64 loop, on every level, over random shapes and layouts.
 
 use half::{bf16, f16};
-use ndkeel_constants::ConstantCache;
 use ndkeel_core::{DType, Layout, Scalar, View};
 use ndkeel_memory::{Block, Context};
 
@@ -12,11 +11,12 @@ use super::matmul::Matmul;
 use super::micro::Routines;
 use super::stencil::{Kind, Stencil};
 use super::tiling::pieces;
-use crate::crew::Crew;
 use crate::isa::Level;
 use crate::kernel::{Kernel, Ptr, Slot};
+use crate::pool::ThreadPool;
 use crate::scratch::Buffer;
 use crate::walk::Operand;
+use crate::weights::WeightCache;
 
 const FLOATS: [DType; 5] = [DType::F32, DType::F32, DType::F64, DType::F16, DType::BF16];
 
@@ -204,15 +204,14 @@ fn linear_gives_the_same_bits_with_a_packed_weight() {
         let plain = output.check(&kernel, &want, &case);
 
         weight.block.freeze().unwrap();
-        let cache = ConstantCache::new(weight.block.context());
+        let cache = WeightCache::new(weight.block.context());
         kernel
             .pack_right(
-                Frozen { cache: &cache, source: &weight.block, crew: &Crew::new(3) },
+                Frozen { cache: &cache, source: &weight.block, pool: &ThreadPool::new(3) },
                 operands[1],
             )
             .unwrap();
-        packed_cases += cache.stats().entries;
-        cache.clear();
+        packed_cases += cache.constants.stats().entries;
         assert!(output.check(&kernel, &want, &case) == plain, "{case}: packing changed the bits");
     }
     assert!(packed_cases > 20);
@@ -377,29 +376,30 @@ fn conv2d_matches_a_plain_loop() {
         };
         let want: Vec<_> = indices([2, groups * o, oh, ow]).map(sum).collect();
         weight.block.freeze().unwrap();
-        let cache = ConstantCache::new(weight.block.context());
-        let [plain, kept] =
-            [None, Some(Frozen { cache: &cache, source: &weight.block, crew: &Crew::new(3) })].map(
-                |frozen| {
-                    let images = Images::new(
-                        Routines::new(level, dtype),
-                        [input.operand(), output.operand()],
-                        geometry.settings,
-                        None,
-                    );
-                    let mut slot = Slot::default();
-                    super::conv::lower(
-                        images,
-                        weight.operand(),
-                        Some(bias.operand()),
-                        frozen,
-                        groups,
-                        &mut slot,
-                    )
-                    .unwrap();
-                    output.check(slot.get().unwrap(), &want, &case)
-                },
+        let cache = WeightCache::new(weight.block.context());
+        let [plain, kept] = [
+            None,
+            Some(Frozen { cache: &cache, source: &weight.block, pool: &ThreadPool::new(3) }),
+        ]
+        .map(|frozen| {
+            let images = Images::new(
+                Routines::new(level, dtype),
+                [input.operand(), output.operand()],
+                geometry.settings,
+                None,
             );
+            let mut slot = Slot::default();
+            super::conv::lower(
+                images,
+                weight.operand(),
+                Some(bias.operand()),
+                frozen,
+                groups,
+                &mut slot,
+            )
+            .unwrap();
+            output.check(slot.get().unwrap(), &want, &case)
+        });
         assert!(plain == kept, "{case}: freezing the weight changed the bits");
     }
 }

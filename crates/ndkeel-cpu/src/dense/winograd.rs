@@ -6,11 +6,12 @@
 
 use std::ops::Range;
 
+use ndkeel_constants::WeakHolder;
 use ndkeel_core::Result;
 
 use super::conv::Images;
 use super::filters::Filters;
-use super::frozen::{Form, Frozen};
+use super::frozen::Frozen;
 use super::matrix::{Matrix, Panels};
 use super::micro::{Patches, Source};
 use super::product::{Multiplier, Product, ROW_CHUNK, Right};
@@ -20,6 +21,7 @@ use super::windows::Windows;
 use crate::kernel::{Kernel, Needs, Phase, Ptr};
 use crate::scratch::{Buffer, Scratch};
 use crate::walk::Operand;
+use crate::weights::Form;
 
 /// The points of a transformed cell.
 const POINTS: usize = 16;
@@ -84,8 +86,9 @@ impl Winograd {
         let [a, b, c, d] = [4, 3, 2, 1].map(|back| weight.stride(back) as usize);
         let key = [inputs, outputs, a, b, c, d, weight.dtype.code().into()];
         let mut buffer = Buffer::default();
-        let form = frozen.form(b"winograd", (weight.start.0, key), self.filter_bytes(), |start| {
-            buffer.reserve(self.images.routines.room(self.taps_len()), frozen.cache.context())?;
+        let weight = (frozen.source, weight.start.0, key);
+        let form = frozen.cache.form(b"winograd", weight, self.filter_bytes(), |start| {
+            buffer.reserve(self.images.routines.room(self.taps_len()), frozen.source.context())?;
             // SAFETY: the job that is being lowered has borrowed the weight, and both have room.
             unsafe {
                 start.write_bytes(0, self.filter_bytes());
@@ -93,7 +96,7 @@ impl Winograd {
             }
             Ok(())
         });
-        self.kept = Some(form?);
+        self.kept = form?;
         Ok(())
     }
 
@@ -239,6 +242,10 @@ impl Winograd {
 }
 
 impl Kernel for Winograd {
+    fn packed(&self) -> Option<&WeakHolder> {
+        self.kept.as_ref().map(|form| &form.holder)
+    }
+
     fn cost_of_a_cut(&self) -> f32 {
         // A band is gathered and transformed again.
         2.0 * PACKING

@@ -19,6 +19,7 @@ use self::terms::{Block, LONG_ROW, Lie, Pass};
 use crate::isa::Level;
 use crate::kernel::{Kernel, NANOS_PER_BYTE, Needs, Phase, Ptr, Slot};
 use crate::lanes::LANES;
+use crate::offsets::{Offsets, lines};
 use crate::port::{Port, Rows, Staging};
 use crate::row::{ABREAST, BLOCK};
 use crate::scratch::Scratch;
@@ -51,6 +52,18 @@ pub(crate) fn lower(
     axes: u64,
     slot: &mut Slot,
 ) -> Result<()> {
+    build(level, out, [x, x], x.shape(), (axes, None), slot, &|order| order.single(kind))
+}
+
+pub(crate) fn lower_segments(
+    level: Level,
+    out: &Operand<'_>,
+    [x, offsets]: [&Operand<'_>; 2],
+    kind: Reduction,
+    axis: usize,
+    slot: &mut Slot,
+) -> Result<()> {
+    let axes = (1 << axis, Some(Offsets::new(offsets, x.shape()[axis])));
     build(level, out, [x, x], x.shape(), axes, slot, &|order| order.single(kind))
 }
 
@@ -63,15 +76,16 @@ pub(crate) fn lower_pair(
     slot: &mut Slot,
 ) -> Result<()> {
     let shape = Shape::broadcast(inputs[0].shape(), inputs[1].shape())?;
-    build(level, out, inputs, &shape, 1 << axis, slot, &|order| order.pair(kind))
+    build(level, out, inputs, &shape, (1 << axis, None), slot, &|order| order.pair(kind))
 }
 
+/// With offsets, there is one axis, and each of its segments is reduced.
 fn build(
     level: Level,
     out: &Operand<'_>,
     [a, b]: [&Operand<'_>; 2],
     shape: &[usize],
-    axes: u64,
+    (axes, offsets): (u64, Option<Offsets>),
     slot: &mut Slot,
     recipe: &dyn Fn(Order) -> Result<Recipe>,
 ) -> Result<()> {
@@ -102,7 +116,8 @@ fn build(
         reduced = reduced.following(0);
         reduced.remove_least(|axis| rank(axis.extent, axis.steps[0]))
     };
-    let nearer = rank(across.extent, across.steps[0]) < rank(along.extent, along.steps[0]);
+    let typical = offsets.map_or(along.extent, |offsets| offsets.typical());
+    let nearer = rank(across.extent, across.steps[0]) < rank(typical, along.steps[0]);
     let lie = if nearer && across.extent >= LANES { Lie::Columns } else { Lie::Rows };
     if lie == Lie::Columns {
         made = recipe(order(lie))?;
@@ -147,6 +162,7 @@ fn build(
     if let (Finish::Total, 1, 1, true, Some(pass)) =
         (made.finish, blocks, all_groups, direct, made.passes[0])
         && output.is_direct()
+        && offsets.is_none()
     {
         let inputs = [inputs.0, inputs.1.unwrap_or(inputs.0)];
         let inputs = inputs.map(|port| port.rows(Staging::NONE, 0, 0));
@@ -161,7 +177,7 @@ fn build(
     let segments = Cut::new(blocks, blocks.div_ceil(wanted).next_power_of_two());
     let finish = recipe::finish(level);
     let widest = across.extent - (groups - 1) * width;
-    slot.put(Reduce {
+    let all = Reduce {
         recipe: made,
         finish,
         lie,
@@ -178,7 +194,14 @@ fn build(
         blocks,
         segments,
         cost: if direct { cost } else { 4.0 * cost },
-    });
+    };
+    match offsets {
+        Some(offsets) => {
+            let step = out.step(axes.ilog2() as usize, shape.len());
+            slot.put(SegmentReduce { all, offsets, step })
+        }
+        None => slot.put(all),
+    }
     Ok(())
 }
 
@@ -242,6 +265,8 @@ struct Group {
     results: usize,
     staging: [Staging; 2],
     earlier: *const u8,
+    /// Cuts its terms along the inner reduced axis into blocks.
+    terms: Cut,
 }
 
 impl Reduce {
@@ -257,6 +282,15 @@ impl Reduce {
     /// The sets of accumulators that a thread needs: one for each pass and each level of the tree.
     fn depth(&self) -> usize {
         MOST_PASSES + self.blocks.ilog2() as usize + 1
+    }
+
+    /// The offsets of a group in the inputs and the output, and its number of results.
+    #[inline]
+    fn locate(&self, group: usize) -> ([isize; 3], usize) {
+        let (outer, place) =
+            if self.groups == 1 { (group, 0) } else { (group / self.groups, group % self.groups) };
+        let offsets = self.across.advance(self.kept.offsets(outer), place * self.width);
+        (offsets, if place + 1 == self.groups { self.widest } else { self.width })
     }
 
     /// Folds a range of blocks into `into`, using the sets of accumulators from `spare` on.
@@ -277,7 +311,7 @@ impl Reduce {
                 self.tree(pass, group, middle..blocks.end, spare, spare.add(self.pitch()));
                 return (pass.merge)(into, spare, group.results);
             }
-            let (outer, start, len) = self.terms.locate(blocks.start);
+            let (outer, start, len) = group.terms.locate(blocks.start);
             let offsets = self.along.advance(self.reduced.offsets(outer), start);
             let results = group.results;
             let (rows, columns) =
@@ -347,20 +381,14 @@ impl Kernel for Reduce {
                 true => self.segments.locate(part),
                 false => (part, 0, self.blocks),
             };
-            let (outer, place) = if self.groups == 1 {
-                (index, 0)
-            } else {
-                (index / self.groups, index % self.groups)
-            };
-            let offsets = self.across.advance(self.kept.offsets(outer), place * self.width);
-            let results = if place + 1 == self.groups { self.widest } else { self.width };
+            let (offsets, results) = self.locate(index);
             let totals: [*mut u8; MOST_PASSES] = std::array::from_fn(|pass| match segments {
                 1 => private.wrapping_add(pass * pitch),
                 _ => {
                     scratch.shared::<u8>().wrapping_add((index * passes + pass) * segments * pitch)
                 }
             });
-            let group = Group { offsets, results, staging, earlier: totals[0] };
+            let group = Group { offsets, results, staging, earlier: totals[0], terms: self.terms };
             let blocks = blocks_start..blocks_start + blocks_len;
             // SAFETY: this part alone writes its accumulators and its group's results, and reads
             // only those of phases that are complete.
@@ -383,6 +411,73 @@ impl Kernel for Reduce {
                     let out = self.output.rows(out_staging, offsets[2], results).start;
                     (self.finish)(&self.recipe, out, totals.map(<*mut u8>::cast_const), results);
                     self.output.store(out_staging, offsets[2], 1, results);
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A reduction in one pass of each segment of an axis.
+///
+/// Each group has a part for each place along the axis and one more for each segment. A segment goes
+/// with the part that counts the places and segments before it, so long and empty ones share out evenly.
+struct SegmentReduce {
+    /// The reduction of the whole axis.
+    all: Reduce,
+    offsets: Offsets,
+    /// From one segment's results to the next's.
+    step: isize,
+}
+
+impl Kernel for SegmentReduce {
+    fn needs(&self) -> Needs {
+        Needs { phases: 2, shared: 0, ..self.all.needs() }
+    }
+
+    fn phase(&self, phase: usize) -> Phase {
+        /// The nanoseconds that it takes to start and finish a group.
+        const EACH: f32 = 20.0;
+        let (Self { all, offsets, .. }, groups) = (self, self.all.kept.len() * self.all.groups);
+        let parts = groups * (offsets.extent + offsets.segments);
+        let cost = all.cost + (groups * offsets.segments) as f32 * (EACH + 0.2 * all.widest as f32);
+        if phase == 0 { offsets.checking() } else { Phase { parts, cost } }
+    }
+
+    unsafe fn run(
+        &self,
+        phase: usize,
+        parts: Range<usize>,
+        mut scratch: Scratch<'_>,
+    ) -> Result<()> {
+        let Self { all, offsets, step } = self;
+        if phase == 0 {
+            // SAFETY: the caller's promise.
+            return unsafe { offsets.check() };
+        }
+        let (mut recipe, Some(pass)) = (all.recipe, all.recipe.passes[0]) else { return Ok(()) };
+        let staging = [all.inputs.0.stage(&mut scratch, all.widest * all.terms.size); 2];
+        let out_staging = all.output.stage(&mut scratch, all.widest);
+        let totals = scratch.take::<u8>(all.depth() * all.pitch()).as_mut_ptr();
+        for (index, own) in lines(parts, offsets.extent + offsets.segments) {
+            let ([x, _, out], results) = all.locate(index);
+            // SAFETY: the first phase found every segment within the axis, and this part alone
+            // writes the results of its segments.
+            unsafe {
+                let segments = offsets.skipping(|n, terms| n + terms.start < own.start);
+                for (n, terms) in segments.take_while(|(n, terms)| n + terms.start < own.end) {
+                    if let Finish::Share(count) = &mut recipe.finish {
+                        *count = terms.len() as f64;
+                    }
+                    let x = x + terms.start as isize * all.along.steps[0];
+                    let (out, terms) =
+                        (out + n as isize * step, Cut::new(terms.len(), all.terms.size));
+                    let group =
+                        Group { offsets: [x, x, out], results, staging, earlier: totals, terms };
+                    all.tree(&pass, &group, 0..terms.count, totals, totals.add(all.pitch()));
+                    let to = all.output.rows(out_staging, out, results).start;
+                    (all.finish)(&recipe, to, [totals; MOST_PASSES], results);
+                    all.output.store(out_staging, out, 1, results);
                 }
             }
         }

@@ -13,6 +13,7 @@ use crate::real::Real;
 pub(super) const MOST_PASSES: usize = 3;
 
 /// How a reduction is computed.
+#[derive(Clone, Copy)]
 pub(super) struct Recipe {
     /// The dtype in which the passes read.
     pub(super) reads: DType,

@@ -1,7 +1,10 @@
 //! What the CPU backend promises beyond right answers, which the conformance suite checks.
+#![cfg(not(ndkeel_loom))]
 
 mod bits;
 mod extremes;
+mod segments;
+mod threads;
 
 use std::sync::Arc;
 

@@ -9,6 +9,7 @@ pub(crate) mod elementwise;
 pub(crate) mod layers;
 pub(crate) mod moves;
 pub(crate) mod reduce;
+pub(crate) mod segments;
 pub(crate) mod views;
 
 use std::fmt;

@@ -5,6 +5,7 @@ mod display;
 mod elementwise;
 mod methods;
 mod operators;
+mod segments;
 mod slicing;
 mod transfer;
 mod views;

@@ -128,6 +128,11 @@ impl Routines {
         Matrix { start: (self.one)().cast_mut(), dtype: self.dtype, row: 0, column: 0 }
     }
 
+    /// A matrix of zeros, of any size.
+    pub(super) fn zeros(&self) -> Matrix {
+        Matrix { start: std::ptr::from_ref(&0u64).cast_mut().cast(), ..self.ones() }
+    }
+
     /// The panels that hold some columns.
     #[inline]
     pub(super) fn panels(&self, columns: usize) -> usize {
