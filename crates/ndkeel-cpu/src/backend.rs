@@ -10,11 +10,13 @@ use ndkeel_ops::Action;
 use ndkeel_platform::{Backend, Compiled, Invocation, Stage, Verdict};
 use ndkeel_surface::Job;
 
-use crate::elementwise::{Direct, MOST_OPERANDS};
-use crate::isa::{Isa, Level};
-use crate::machine::{CallerState, Machine};
-use crate::program::CpuProgram;
-use crate::tasks::{Memory, Prefetch, WORTH_SHARING};
+use crate::kernels;
+use crate::kernels::elementwise::{Direct, MOST_OPERANDS};
+use crate::pool::WORTH_SHARING;
+use crate::schedule::machine::{CallerState, Machine};
+use crate::schedule::program::CpuProgram;
+use crate::schedule::tasks::{Memory, Prefetch};
+use crate::simd::{Isa, Level};
 
 /// The most threads that may be asked for.
 const MOST_THREADS: usize = 1024;
@@ -98,7 +100,8 @@ impl CpuBackend {
             // A packed weight may be given up before it is pinned. The job then does without.
             let mut pack = true;
             let outcome = loop {
-                machine.lowering(call.key(), std::mem::take(&mut pack)).lower(call.job(), slot)?;
+                let lowering = machine.lowering(call.key(), std::mem::take(&mut pack));
+                kernels::lower(&lowering, call.job(), slot)?;
                 let slots = std::slice::from_ref(slot);
                 tasks.clear();
                 tasks.add_wave(slots, [(0, Prefetch::default())].into_iter());

@@ -26,33 +26,22 @@
 #![cfg_attr(ndkeel_loom, allow(missing_docs))]
 #![cfg(not(ndkeel_loom))]
 
-mod aggregate;
-mod backend;
-mod dense;
-mod elementwise;
-mod generate;
-mod isa;
-mod kernel;
-mod lanes;
-mod lines;
-mod lowering;
-mod machine;
+// The layers, from the bottom up. Each may use only those before it, which `xtask tidy` checks.
+mod simd;
+
 mod math;
-mod moves;
-mod offsets;
+
+mod loops;
+
+mod memory;
+
 mod pool;
-mod port;
-mod program;
-mod quicksort;
-mod real;
-mod reduce;
-mod row;
-mod scratch;
-mod stream;
-mod strided;
-mod tasks;
-mod walk;
-mod weights;
+
+mod kernels;
+
+mod schedule;
+
+mod backend;
 
 pub use backend::{CpuBackend, Options};
-pub use isa::Isa;
+pub use simd::Isa;

@@ -29,6 +29,10 @@ use self::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 /// large ops, and bounds the processor time that an idle runtime burns.
 const SPIN_TIME: Duration = Duration::from_micros(if cfg!(ndkeel_loom) { 0 } else { 500 });
 
+/// The nanoseconds below which a step stays on one thread. Signalling takes well under one
+/// microsecond; the rest allows for the operands' moving between caches.
+pub(crate) const WORTH_SHARING: u64 = 10_000;
+
 /// The nanoseconds of shareable work that justify waking the workers, which costs the caller a
 /// system call and takes them tens of microseconds.
 pub(crate) const WORTH_WAKING: u64 = 100_000;

@@ -1,7 +1,7 @@
 //! Polynomials, lowest power first. Written by `fit.py`, which holds their ranges.
 #![allow(clippy::approx_constant)]
 
-use super::Polynomial;
+use super::polynomial::Polynomial;
 
 /// exp(r) = 1 + r + r² P(r)
 pub(super) const EXP: Polynomial = Polynomial {

@@ -2,11 +2,10 @@
 
 use std::hint::select_unpredictable;
 
-use super::bias;
 use super::coefficients::{ERF, ERFC, NORMAL};
 use super::exp::{exp_below_zero, moderate_expm1, near_one, reduce, scale};
-use crate::isa::Simd;
-use crate::real::Real;
+use super::polynomial::bias;
+use crate::simd::{Real, Simd};
 
 #[inline(always)]
 pub(crate) fn erf<S: Simd, T: Real>(x: T) -> T {

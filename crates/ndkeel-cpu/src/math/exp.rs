@@ -3,9 +3,8 @@
 use std::f64::consts::LOG2_E;
 
 use super::coefficients::EXP;
-use super::{bias, rounder};
-use crate::isa::Simd;
-use crate::real::Real;
+use super::polynomial::{bias, rounder};
+use crate::simd::{Real, Simd};
 
 /// Splits `x` into `n ln 2 + r`. Returns `r`, and a word with `n + offset` in its low bits.
 #[inline(always)]

@@ -72,7 +72,7 @@ def literal(value: Any, single: bool) -> str:
 
 
 print("//! Polynomials, lowest power first. Written by `fit.py`, which holds their ranges.")
-print("#![allow(clippy::approx_constant)]\n\nuse super::Polynomial;")
+print("#![allow(clippy::approx_constant)]\n\nuse super::polynomial::Polynomial;")
 for name, meaning, target, weight, *ranges in TABLE:
     single, double = (
         ", ".join(literal(c, place == 0) for c in fit(target, weight, *span))

@@ -3,9 +3,8 @@
 use std::f64::consts::{LN_2, LOG2_E, LOG10_2, LOG10_E};
 
 use super::coefficients::LOG;
-use super::{bias, rounder};
-use crate::isa::Simd;
-use crate::real::Real;
+use super::polynomial::{bias, rounder};
+use crate::simd::{Real, Simd};
 
 /// Splits a positive normal number into `2ⁿ (1 + f)` with `|f| ≤ 1/3`. Returns `f` and `n`.
 #[inline(always)]

@@ -1,9 +1,9 @@
 //! Powers and remainders.
 
 use super::exp::exp;
-use super::{flip, log};
-use crate::isa::Simd;
-use crate::real::Real;
+use super::log;
+use super::polynomial::flip;
+use crate::simd::{Real, Simd};
 
 /// The logarithm needs more bits than its argument has. float64 has no wider type, so calls libm.
 #[inline(always)]

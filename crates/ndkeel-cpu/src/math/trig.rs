@@ -3,9 +3,8 @@
 use std::f64::consts::{FRAC_1_PI, FRAC_2_PI, FRAC_PI_2, PI};
 
 use super::coefficients::{ASIN, ATAN, SIN, TAN};
-use super::{flip, rounder};
-use crate::isa::Simd;
-use crate::real::Real;
+use super::polynomial::{flip, rounder};
+use crate::simd::{Real, Simd};
 
 /// `x − turns · π`, with π in three parts. NaN where `x` is too large for that to be enough.
 #[inline(always)]

@@ -1,0 +1,103 @@
+//! A 3×3 filter over one plane, with its weights in registers and each input row loaded once.
+
+use std::ops::Range;
+
+use super::gather::{Load, Source};
+use crate::kernels::dense::matrix::Matrix;
+use crate::kernels::dense::windows::{TapLoad, Windows};
+use crate::simd::Vector;
+
+/// Some lines of one channel's output. Everything is in the type of the sums.
+pub(crate) struct Plane<'a> {
+    pub windows: &'a Windows,
+    /// Its lines are contiguous.
+    pub input: *const u8,
+    /// A row of nine.
+    pub weights: Matrix,
+    pub bias: Option<Matrix>,
+    pub lines: Range<usize>,
+    /// The whole output plane, whose lines are contiguous.
+    pub to: Matrix,
+}
+
+pub(crate) type Convolve = unsafe fn(&Plane<'_>, Source);
+
+/// Walks down a vector of columns at a time. Its sums take their terms in a stencil's order.
+pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, source: Source) {
+    let Plane { windows, input, weights, bias, ref lines, to } = *plane;
+    let Windows { input: [height, width], input_steps: [pitch, _], padding, output, .. } = *windows;
+    V::enter(
+        #[inline(always)]
+        || {
+            let mut filter = [[V::zero(); 3]; 3];
+            for (tap, weight) in filter.as_flattened_mut().iter_mut().enumerate() {
+                *weight = V::splat(*weights.element(0, tap));
+            }
+            let bias = V::splat(bias.map_or(V::Lane::default(), |bias| *bias.element(0, 0)));
+            for column in (0..output[1]).step_by(V::LANES) {
+                let (len, left) = (
+                    V::LANES.min(output[1] - column),
+                    (column * STRIDE) as isize - padding[1] as isize,
+                );
+                let mut loads = [Load::<V, STRIDE>::new(TapLoad::default(), source); 3];
+                for (x, load) in (left..).zip(&mut loads) {
+                    let before = |edge: usize| {
+                        ((edge as isize - x).max(0) as usize).div_ceil(STRIDE).min(len)
+                    };
+                    let mut run = TapLoad::default();
+                    run.include(before(0)..before(width));
+                    *load = Load::new(run, source);
+                }
+                let mut y = (lines.start * STRIDE).wrapping_sub(padding[0]);
+                let mut next = inlined(
+                    #[inline(always)]
+                    || {
+                        let (mut seen, offset) =
+                            ([V::zero(); 3], (y as isize).wrapping_mul(pitch).wrapping_add(left));
+                        if y < height {
+                            seen = [
+                                loads[0].at(input, offset),
+                                loads[1].at(input, offset + 1),
+                                loads[2].at(input, offset + 2),
+                            ];
+                        }
+                        y = y.wrapping_add(1);
+                        seen
+                    },
+                );
+                // The sums of the next output line and, at a stride of one, of the one after it.
+                let (mut near, mut far) = (taps(V::zero(), filter[0], next()), V::zero());
+                if STRIDE == 1 {
+                    let seen = next();
+                    (near, far) = (taps(near, filter[1], seen), taps(far, filter[0], seen));
+                }
+                for line in lines.clone() {
+                    if STRIDE == 2 {
+                        near = taps(near, filter[1], next());
+                    }
+                    let seen = next();
+                    taps(near, filter[2], seen)
+                        .add(bias)
+                        .store_first(to.element::<V::Lane>(line, 0).add(column), len);
+                    let begun = taps(V::zero(), filter[0], seen);
+                    (near, far) = if STRIDE == 1 {
+                        (taps(far, filter[1], seen), begun)
+                    } else {
+                        (begun, far)
+                    };
+                }
+            }
+        },
+    );
+}
+
+/// A closure may have an attribute only where it is an argument.
+#[inline(always)]
+fn inlined<F>(closure: F) -> F {
+    closure
+}
+
+#[inline(always)]
+unsafe fn taps<V: Vector>(sum: V, weights: [V; 3], seen: [V; 3]) -> V {
+    weights[2].mul_add(seen[2], weights[1].mul_add(seen[1], weights[0].mul_add(seen[0], sum)))
+}

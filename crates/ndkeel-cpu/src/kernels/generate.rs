@@ -1,0 +1,187 @@
+//! Ops without inputs, whose elements depend only on their positions: ranges and random numbers.
+#![allow(unsafe_code)]
+
+use std::f64::consts::TAU;
+use std::ops::Range;
+
+use ndkeel_core::{DType, Result};
+use ndkeel_ops::random::{Distribution, Key};
+
+use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
+use crate::math;
+use crate::memory::operand::Operand;
+use crate::memory::port::Port;
+use crate::memory::scratch::Scratch;
+use crate::memory::walk::{Axis, Cut, Walk};
+use crate::simd::{Level, Real, Simd, multiversion};
+
+/// The elements in a part.
+const TILE: usize = 512;
+
+/// The words that a tile may take: four for each element, and a block more if it starts within one.
+const WORDS: usize = 4 * TILE + 4;
+
+/// What the elements are.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Count { start: i64, step: i64 },
+    Ramp { start: f64, step: f64, last: f64 },
+    Random(Distribution, Key),
+}
+
+pub(crate) fn lower(level: Level, out: &Operand<'_>, source: Source, slot: &mut Slot) {
+    let dtype = match source {
+        Source::Count { .. } | Source::Random(Distribution::Integers { .. }, _) => DType::I64,
+        Source::Ramp { .. } => DType::F64,
+        Source::Random(Distribution::Bernoulli { .. }, _) => DType::U8,
+        Source::Random(..) if out.dtype == DType::F64 => DType::F64,
+        Source::Random(..) => DType::F32,
+    };
+    let mut walk: Walk<1> =
+        (0..out.view.rank()).map(|axis| Axis::of(out.shape(), axis, [out])).collect();
+    let across = walk.pop();
+    let output =
+        Port::writer(level, out, dtype, [0, if across.extent > 1 { across.steps[0] } else { 1 }]);
+    let (columns, len) = (Cut::new(across.extent, TILE), out.view.len());
+    slot.put(Generate { level, source, dtype: out.dtype, output, walk, across, columns, len });
+}
+
+struct Generate {
+    level: Level,
+    source: Source,
+    dtype: DType,
+    output: Port,
+    walk: Walk<1>,
+    across: Axis<1>,
+    columns: Cut,
+    len: usize,
+}
+
+impl Kernel for Generate {
+    fn reseed(&mut self, key: Key) {
+        if let Source::Random(_, own) = &mut self.source {
+            *own = key;
+        }
+    }
+
+    fn needs(&self) -> Needs {
+        Needs { scratch: self.output.room(TILE) + Scratch::room::<u32>(WORDS), ..Needs::default() }
+    }
+
+    fn phase(&self, _: usize) -> Phase {
+        let each = match self.source {
+            Source::Random(distribution, _) => distribution.words(self.dtype) as f32,
+            _ => 0.4,
+        };
+        Phase { parts: self.walk.len() * self.columns.count, cost: each * self.len as f32 }
+    }
+
+    unsafe fn run(&self, _: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+        let (staging, words) = (self.output.stage(&mut scratch, TILE), scratch.take::<u32>(WORDS));
+        for part in parts {
+            let (outer, column, len) = self.columns.locate(part);
+            let [offset] = self.across.advance(self.walk.offsets(outer), column);
+            let first = outer * self.across.extent + column;
+            // SAFETY: the run lies within the output and is this part's alone, and `lower` chose
+            // the dtype that `fill` writes.
+            unsafe {
+                fill(self.level)(
+                    self,
+                    self.output.rows(staging, offset, len).start,
+                    first..first + len,
+                    words,
+                );
+                self.output.store(staging, offset, 1, len);
+            }
+        }
+        Ok(())
+    }
+}
+
+multiversion! {
+    unsafe fn fill<S>(job: &Generate, out: *mut u8, elements: Range<usize>, words: &mut [u32]) {
+        let len = elements.len();
+        macro_rules! out {
+            ($type:ty) => {
+                // SAFETY: the caller passes `len` elements of the source's dtype, to this alone.
+                unsafe { std::slice::from_raw_parts_mut(out.cast::<$type>(), len) }
+            };
+        }
+        let (distribution, key) = match job.source {
+            Source::Count { start, step } => {
+                let values = elements.map(|at| start.wrapping_add((at as i64).wrapping_mul(step)));
+                return out!(i64).iter_mut().zip(values).for_each(|(out, value)| *out = value);
+            }
+            Source::Ramp { start, step, last } => {
+                let out = out!(f64);
+                for (at, out) in out.iter_mut().enumerate() {
+                    *out = start + (elements.start as f64 + f64::from(at as i32)) * step;
+                }
+                if elements.end == job.len {
+                    out[len - 1] = last;
+                }
+                return;
+            }
+            Source::Random(distribution, key) => (distribution, key),
+        };
+
+        let each = distribution.words(job.dtype);
+        let (first, skipped) = (elements.start * each / 4, elements.start * each % 4);
+        let blocks = &mut words.as_chunks_mut::<4>().0[..(skipped + len * each).div_ceil(4)];
+        for (index, block) in blocks.iter_mut().enumerate() {
+            *block = key.block((first + index) as u64);
+        }
+        let words = &words[skipped..];
+        match distribution {
+            Distribution::Bernoulli { threshold } => {
+                for (out, &word) in out!(u8).iter_mut().zip(words) {
+                    *out = (u64::from(word) < threshold).into();
+                }
+            }
+            Distribution::Integers { low, count } => {
+                for (out, words) in out!(i64).iter_mut().zip(words.as_chunks::<4>().0) {
+                    let times = |n| u128::from(wide(words, n)) * u128::from(count);
+                    *out = low.wrapping_add(((times(1) + (times(0) >> 64)) >> 64) as i64);
+                }
+            }
+            _ if job.dtype == DType::F64 => reals::<S, f64>(distribution, out!(f64), words),
+            _ => reals::<S, f32>(distribution, out!(f32), words),
+        }
+    }
+}
+
+/// The `n`-th pair of words as one.
+#[inline(always)]
+fn wide(words: &[u32], n: usize) -> u64 {
+    u64::from(words[2 * n]) | u64::from(words[2 * n + 1]) << 32
+}
+
+/// The `n`-th number in `[0, 1)` that some words hold.
+#[inline(always)]
+fn unit<T: Real>(words: &[u32], n: usize) -> T {
+    match T::SINGLE {
+        true => T::of(((words[n] >> 8) as i32 as f32 / (1 << 24) as f32).into()),
+        false => T::of((wide(words, n) >> 11) as f64 / (1u64 << 53) as f64),
+    }
+}
+
+#[inline(always)]
+fn reals<S: Simd, T: Real>(distribution: Distribution, out: &mut [T], words: &[u32]) {
+    let each = size_of::<T>() / size_of::<u32>();
+    match distribution {
+        Distribution::Uniform { low, span, top } => {
+            for (out, words) in out.iter_mut().zip(words.chunks_exact(each)) {
+                *out = (T::of(low) + unit::<T>(words, 0) * T::of(span)).at_most(T::of(top));
+            }
+        }
+        Distribution::Normal { mean, std } => {
+            for (out, words) in out.iter_mut().zip(words.chunks_exact(2 * each)) {
+                let radius = (T::of(-2.0) * math::log::<S, T>(T::ONE - unit(words, 0))).sqrt();
+                // cos 2πu as the sine of a small angle, which keeps its precision near the zeros.
+                let turns = (unit::<T>(words, 1) - T::of(0.5)).abs() - T::of(0.25);
+                *out = T::of(mean) + T::of(std) * radius * math::sin::<S, T>(T::of(TAU) * turns);
+            }
+        }
+        _ => unreachable!("`supports` lists the distributions"),
+    }
+}

@@ -1,0 +1,208 @@
+//! Copies a matrix of elements between any two pairs of strides.
+//!
+//! This is the only code that knows what a stride costs. Every other kernel works on contiguous
+//! runs, and brings the rest through here, a small tile at a time.
+#![allow(unsafe_code)]
+
+use crate::simd::cache::LINE;
+use crate::simd::{Level, Simd, Vector, dispatch, multiversion};
+
+/// The side of the squares in which a transposition goes through registers.
+const SQUARE: usize = 8;
+
+/// The elements that one load and one store move in a contiguous row.
+const CHUNK: usize = 8;
+
+/// The same in a long contiguous row. `memcpy` is slower for a few kilobytes on some processors.
+const LONG_CHUNK: usize = 32;
+
+/// A matrix in memory. The steps are in elements.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Matrix {
+    pub(crate) start: *mut u8,
+    pub(crate) down: isize,
+    pub(crate) across: isize,
+}
+
+impl Matrix {
+    /// Rows of `columns` elements, one after another.
+    #[inline]
+    pub(crate) fn packed(start: *mut u8, columns: usize) -> Self {
+        Self { start, down: columns as isize, across: 1 }
+    }
+
+    #[inline]
+    pub(crate) fn transposed(self) -> Self {
+        Self { start: self.start, down: self.across, across: self.down }
+    }
+
+    #[inline(always)]
+    fn at<T>(self, row: usize, column: usize) -> *mut T {
+        let offset = row as isize * self.down + column as isize * self.across;
+        self.start.cast::<T>().wrapping_offset(offset)
+    }
+}
+
+/// `copy(to, from, rows, columns)`. Both must be valid for that many elements, and be disjoint.
+pub(crate) type Copier = unsafe fn(&Matrix, &Matrix, usize, usize);
+
+/// The copier for elements of `size` bytes.
+#[inline]
+pub(crate) fn copier(level: Level, size: usize) -> Copier {
+    match size {
+        1 => copy::<u8>(level),
+        2 => copy::<u16>(level),
+        4 => copy::<u32>(level),
+        _ => copy::<u64>(level),
+    }
+}
+
+multiversion! { narrow
+    unsafe fn copy<S, T: Copy>(to: &Matrix, from: &Matrix, rows: usize, columns: usize) {
+        // Rows that follow each other on both sides are one long row.
+        let joined = |side: &Matrix| side.down == side.across.wrapping_mul(columns as isize);
+        let (rows, columns) = if joined(to) && joined(from) { (1, rows * columns) } else { (rows, columns) };
+        // The inner loop follows the destination, unless that leaves it almost nothing to do.
+        let follows = to.across.unsigned_abs() <= to.down.unsigned_abs();
+        let thin = rows.min(columns) < CHUNK / 2;
+        let (to, from, rows, columns) = match if thin { columns >= rows } else { follows } {
+            true => (*to, *from, rows, columns),
+            false => (to.transposed(), from.transposed(), columns, rows),
+        };
+        // SAFETY: every branch touches only the elements that the caller vouches for.
+        unsafe {
+            let vectors = S::VECTORS;
+            if vectors && to.across == 1 && from.down == 1 && from.across != 1 && rows.min(columns) >= SQUARE {
+                // The last square of a row or column overlaps the one before it.
+                for row in (0..rows).step_by(SQUARE).map(|row| row.min(rows - SQUARE)) {
+                    for column in (0..columns).step_by(SQUARE).map(|at| at.min(columns - SQUARE)) {
+                        let (target, source) = (to.at::<T>(row, column), from.at(row, column));
+                        transpose::<S, T>(target, to.down, source, from.across);
+                    }
+                }
+                return;
+            }
+            let lines = (0..rows).map(|row| (to.at::<T>(row, 0), from.at::<T>(row, 0)));
+            match from.across {
+                1 if to.across == 1 && (CHUNK / 2..CHUNK).contains(&columns) => for (target, source) in lines {
+                    for at in [0, columns - CHUNK / 2] {
+                        *target.add(at).cast::<[T; CHUNK / 2]>() = *source.add(at).cast();
+                    }
+                },
+                0 if to.across == 1 && (CHUNK / 2..CHUNK).contains(&columns) => for (target, source) in lines {
+                    for at in [0, columns - CHUNK / 2] {
+                        *target.add(at).cast() = [*source; CHUNK / 2];
+                    }
+                },
+                _ if to.across != 1 || columns < CHUNK => for (target, source) in lines {
+                    spaced(target, to.across, source, from.across, columns);
+                },
+                1 if columns >= LONG_CHUNK => for (target, source) in lines {
+                    for at in (0..columns).step_by(LONG_CHUNK).map(|at| at.min(columns - LONG_CHUNK)) {
+                        *target.add(at).cast::<[T; LONG_CHUNK]>() = *source.add(at).cast();
+                    }
+                },
+                1 => for (target, source) in lines {
+                    chunked::<T, 1>(target, source, columns);
+                },
+                0 if columns >= LONG_CHUNK => for (target, source) in lines {
+                    let filling = [*source; LONG_CHUNK];
+                    for at in (0..columns).step_by(LONG_CHUNK).map(|at| at.min(columns - LONG_CHUNK)) {
+                        *target.add(at).cast() = filling;
+                    }
+                },
+                0 => for (target, source) in lines {
+                    chunked::<T, 0>(target, source, columns);
+                },
+                -1 if vectors => for (target, source) in lines {
+                    chunked::<T, -1>(target, source, columns);
+                },
+                2 if vectors => for (target, source) in lines {
+                    chunked::<T, 2>(target, source, columns);
+                },
+                step => for (target, source) in lines {
+                    spaced(target, 1, source, step, columns);
+                },
+            }
+        }
+    }
+}
+
+/// Fills a contiguous row of at least [`CHUNK`] elements from a source with a known step.
+#[inline(always)]
+unsafe fn chunked<T: Copy, const STEP: isize>(to: *mut T, from: *const T, len: usize) {
+    let mut start = 0;
+    while start < len {
+        let at = start.min(len - CHUNK);
+        // SAFETY: `at + CHUNK` is at most `len`.
+        unsafe {
+            let from = from.offset(at as isize * STEP);
+            let mut chunk = [*from; CHUNK];
+            for (lane, value) in chunk.iter_mut().enumerate() {
+                *value = *from.offset(lane as isize * STEP);
+            }
+            *to.add(at).cast::<[T; CHUNK]>() = chunk;
+        }
+        start += CHUNK;
+    }
+}
+
+/// Copies a row with any steps.
+#[inline(always)]
+unsafe fn spaced<T: Copy>(to: *mut T, to_step: isize, from: *const T, step: isize, len: usize) {
+    for at in 0..len as isize {
+        // SAFETY: both rows have `len` elements.
+        unsafe { *to.offset(at * to_step) = *from.offset(at * step) };
+    }
+}
+
+/// Transposes one square, whose lines are contiguous on both sides.
+#[inline(always)]
+unsafe fn transpose<S: Simd, T: Copy>(to: *mut T, to_step: isize, from: *const T, step: isize) {
+    // SAFETY: both squares are whole, and `S` stands for its instructions.
+    unsafe {
+        if const { size_of::<T>() == 4 && S::F32::LANES == SQUARE } {
+            for half in [0, 4] {
+                for (line, vector) in
+                    (half..).zip(S::F32::load_transposed(from.offset(half).cast(), step))
+                {
+                    vector.store(to.offset(line * to_step).cast());
+                }
+            }
+            return;
+        }
+        for line in 0..SQUARE as isize {
+            spaced(to.offset(line * to_step), 1, from.offset(line), step, SQUARE);
+        }
+    }
+}
+
+/// `write(to, from, bytes)`, for runs that do not overlap. [`fence`](crate::simd::cache::fence) must
+/// follow.
+pub(crate) type Streamer = unsafe fn(*mut u8, *const u8, usize);
+
+/// The level's copy that writes past the cache, if it has one.
+pub(crate) fn streamer(level: Level) -> Option<Streamer> {
+    fn streams<S: Simd>() -> bool {
+        S::STREAMED > 0
+    }
+    dispatch!(level, streams()).then(|| stream(level))
+}
+
+multiversion! { narrow
+    unsafe fn stream<S>(to: *mut u8, from: *const u8, bytes: usize) {
+        // Only whole lines are streamed: a partial one would be written to memory in pieces.
+        let start = (to.addr().wrapping_neg() % LINE).min(bytes);
+        let end = start + (bytes - start) / LINE * LINE;
+        // SAFETY: both runs have `bytes`, and the streamed stores are aligned.
+        unsafe {
+            for at in (start..end).step_by(S::STREAMED) {
+                S::stream(to.add(at), from.add(at));
+            }
+            if end - start < bytes {
+                to.copy_from_nonoverlapping(from, start);
+                to.add(end).copy_from_nonoverlapping(from.add(end), bytes - end);
+            }
+        }
+    }
+}

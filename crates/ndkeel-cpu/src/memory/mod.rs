@@ -1,0 +1,7 @@
+//! What a kernel reads and writes: operands, the ways to walk them, working memory and packed weights.
+
+pub(crate) mod operand;
+pub(crate) mod port;
+pub(crate) mod scratch;
+pub(crate) mod walk;
+pub(crate) mod weights;
