@@ -18,7 +18,7 @@ pub(crate) struct Options {
     /// The tensor for a name: x=x.npy, x=x.npz:KEY or x=x.safetensors:KEY
     #[arg(value_name = "NAME=FILE")]
     inputs: Vec<Input>,
-    /// Save the result instead of printing it
+    /// Save the result as .npy, .npz or .safetensors instead of printing it
     #[arg(short, long, value_name = "OUT.npy")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -73,6 +73,7 @@ pub(crate) fn report(options: &Options) -> Result<String> {
 
 fn evaluate(options: &Options) -> Result<String> {
     let steps = expression::parse(&options.expression)?;
+    options.output.iter().try_for_each(ndkeel_io::check_extension)?;
     let mut builder = Runtime::builder().seed(options.seed).strict(options.strict);
     if let Some(bytes) = options.memory_limit {
         builder = builder.memory_limit(bytes);

@@ -51,12 +51,18 @@ impl Format {
         }
     }
 
-    pub(crate) fn of_extension(path: &Path) -> Option<Self> {
-        match path.extension()?.to_ascii_lowercase().to_str()? {
-            "npy" => Some(Self::Npy),
-            "npz" => Some(Self::Npz),
-            "safetensors" => Some(Self::Safetensors),
-            _ => None,
+    /// The format that a name asks for. One with no extension, such as `/dev/stdout`, gets `.npy`.
+    pub(crate) fn of_name(path: &Path) -> Result<Self> {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+        match (name.rsplit_once('.'), path.extension()) {
+            (Some((_, "npz")), _) => Ok(Self::Npz),
+            (Some((_, "safetensors")), _) => Ok(Self::Safetensors),
+            (Some((_, "npy")), _) | (_, None) => Ok(Self::Npy),
+            (_, Some(other)) => Err(error!(
+                Argument,
+                "cannot write a .{} file; the name must end in .npy, .npz or .safetensors",
+                other.display()
+            )),
         }
     }
 }

@@ -34,4 +34,4 @@ mod source;
 
 pub use file::{TensorFile, load};
 pub use info::TensorInfo;
-pub use save::{save, save_all, save_compressed};
+pub use save::{check_extension, save, save_all, save_compressed};

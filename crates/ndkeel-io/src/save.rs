@@ -13,18 +13,26 @@ use crate::{npy, npz, safetensors};
 
 /// Writes one tensor, from any device and with any strides.
 ///
-/// A `path` that ends in `.npz` or `.safetensors` gets that format, with the tensor named `arr_0`.
-/// Any other gets `.npy`. If writing fails, an old file at `path` is left as it was.
+/// The extension of `path` picks the format: `.npy`, or `.npz` or `.safetensors` with the tensor
+/// named `arr_0`. Any other is an error, and a name that has none gets `.npy`. If writing fails, an
+/// old file at `path` is left as it was.
 pub fn save(path: impl AsRef<Path>, tensor: &Tensor) -> Result<()> {
     let path = path.as_ref();
-    match Format::of_extension(path) {
-        Some(Format::Npz | Format::Safetensors) => save_all(path, &[(npy::NAME, tensor)]),
-        Some(Format::Npy) | None => {
+    let saved = Format::of_name(path).and_then(|format| match format {
+        Format::Npy => {
             let bytes = tensor.to_bytes()?;
             replace(path, |file| npy::write(file, tensor.dtype(), &tensor.shape(), &bytes))
-                .map_err(|error| error.context(path.display()))
         }
-    }
+        _ => save_named(path, &[(npy::NAME, tensor)], CompressionMethod::Stored),
+    });
+    saved.map_err(|error| error.context(path.display()))
+}
+
+/// Fails if [`save`] would refuse the extension of `path`, so that a program can say so before it
+/// does its work.
+pub fn check_extension(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    Format::of_name(path).map(drop).map_err(|error| error.context(path.display()))
 }
 
 /// Writes named tensors as `.npz` or `.safetensors`, whichever `path` ends in.
@@ -46,12 +54,12 @@ fn save_named(path: &Path, tensors: &[(&str, &Tensor)], method: CompressionMetho
     for (name, _) in tensors {
         ensure!(names.insert(name), Argument, "two tensors are named {name:?}");
     }
-    match Format::of_extension(path) {
-        Some(Format::Npz) => replace(path, |file| npz::write(file, tensors, method)),
+    match Format::of_name(path) {
+        Ok(Format::Npz) => replace(path, |file| npz::write(file, tensors, method)),
         _ if method != CompressionMethod::Stored => {
             Err(error!(Argument, "only a file that ends in .npz can be compressed"))
         }
-        Some(Format::Safetensors) => replace(path, |file| safetensors::write(file, tensors)),
+        Ok(Format::Safetensors) => replace(path, |file| safetensors::write(file, tensors)),
         _ => Err(error!(Argument, "a file of named tensors must end in .npz or .safetensors")),
     }
 }

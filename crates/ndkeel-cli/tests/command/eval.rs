@@ -71,6 +71,8 @@ fn errors_name_their_cause() {
         (&["ones([1000000])", "--memory-limit", "1M"], "1048576"),
         (&["ones([1000000, 1000000, 1000])"], "memory"),
         (&["ones([1])", "--device", "gpu:99"], "gpu"),
+        (&["ones([1])", "-o", "x.safetensor"], "cannot write a .safetensor file"),
+        (&["ones([1])", "-o", "m.safetensors:w"], "cannot write a .safetensors:w file"),
         (&["ones([1])", "--trace", "absent/trace.json"], "trace.json"),
     ] {
         shell.fail(&[&["eval"], arguments].concat(), 1, words);

@@ -91,6 +91,54 @@ fn headers_from_python_2_and_other_writers() {
 }
 
 #[test]
+fn every_spelling_of_a_dtype() {
+    let rt = cpu();
+    let load = |descr: &str, elements: &[u8]| {
+        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ()}}");
+        load_bytes(&rt, npy(&header, elements))
+    };
+    for (dtype, spellings) in [
+        (DType::Bool, "? <? >? |b1 bool bool_"),
+        (DType::I8, "b >b i1 int8 byte"),
+        (DType::U8, "B |B uint8 ubyte"),
+        (DType::I16, "h >h int16 short"),
+        (DType::U16, "H =H uint16 ushort"),
+        (DType::I32, "i <i int32 intc"),
+        (DType::U32, "I >I uint32 uintc"),
+        (DType::I64, "q >q int64 longlong"),
+        (DType::U64, "Q <Q uint64 ulonglong"),
+        (DType::F16, "e >e float16 half"),
+        (DType::BF16, "<V2 bfloat16"),
+        (DType::F32, "f <f >f |f4 f04 float32 single"),
+        (DType::F64, "d >d float64 double float"),
+    ] {
+        for descr in spellings.split(' ') {
+            let mut one = rt.ones([1], dtype).unwrap().to_bytes().unwrap();
+            if descr.starts_with('>') {
+                one.reverse();
+            }
+            let tensor = load(descr, &one).unwrap();
+            assert_eq!((tensor.dtype(), values(&tensor)), (dtype, vec![1.0]), "{descr}");
+        }
+    }
+    let size = |descr| load(descr, &[0; 8]).unwrap().dtype().size();
+    assert_eq!([size("<l"), size("int")], [size_of::<std::ffi::c_long>(), size_of::<isize>()]);
+    for (descr, what) in [
+        ("complex64", "complex"),
+        ("<D", "complex"),
+        ("c", "strings"),
+        ("object", "Python objects"),
+        ("datetime64[s]", "dates"),
+        ("g", "floats of this size"),
+        (">int32", "an unknown kind"),
+        ("é", "an unknown kind"),
+        ("", "an unknown kind"),
+    ] {
+        assert_refused(load(descr, &[0; 16]), &format!("'{descr}' ({what}"));
+    }
+}
+
+#[test]
 fn elements_at_any_alignment_in_a_file_of_any_name() {
     let (rt, folder) = (cpu(), tempfile::tempdir().unwrap());
     let elements = [1.5f64.to_le_bytes(), (-2.0f64).to_le_bytes()].concat();

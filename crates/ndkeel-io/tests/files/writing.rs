@@ -46,6 +46,30 @@ fn every_dtype_and_shape_comes_back() {
 }
 
 #[test]
+fn a_file_holds_what_its_name_says() {
+    let (rt, folder) = (cpu(), tempfile::tempdir().unwrap());
+    let x = rt.tensor(&[1u8], [1]).unwrap();
+    for name in ["x.csv", "x.safetensor", "m.safetensors:w", "x.npy.gz", "x.pt", "x.npy "] {
+        let (path, extension) = (folder.path().join(name), name.rsplit('.').next().unwrap());
+        assert_refused(save(&path, &x), &format!("{name}: cannot write a .{extension} file"));
+        assert_refused(ndkeel_io::check_extension(&path), "must end in .npy, .npz or");
+        assert_refused(save_all(&path, &[("x", &x)]), "must end in .npz or");
+    }
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+
+    for (name, signature) in [
+        ("x.csv.NPY", "NUMPY"),
+        ("x", "NUMPY"),
+        ("x.npz", "arr_0.npy"),
+        (".safetensors", "data_offsets"),
+    ] {
+        save(folder.path().join(name), &x).unwrap();
+        let bytes = fs::read(folder.path().join(name)).unwrap();
+        assert!(String::from_utf8_lossy(&bytes).contains(signature), "{name}");
+    }
+}
+
+#[test]
 fn a_failed_write_leaves_the_old_file_and_nothing_else() {
     let (rt, folder) = (cpu(), tempfile::tempdir().unwrap());
     let [good, bad] = ["version1.npy", "bfloat16.npy"].map(|name| load(&rt, sample(name)).unwrap());
