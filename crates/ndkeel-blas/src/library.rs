@@ -11,9 +11,16 @@ const VARIABLE: &str = "NDKEEL_BLAS";
 const USUAL: &[&str] = if cfg!(target_os = "macos") {
     &["/System/Library/Frameworks/Accelerate.framework/Accelerate"]
 } else if cfg!(windows) {
-    &["mkl_rt.2.dll", "openblas.dll", "libopenblas.dll"]
+    &["mkl_rt.3.dll", "mkl_rt.2.dll", "openblas.dll", "libopenblas.dll"]
 } else {
-    &["libmkl_rt.so.2", "libopenblas.so.0", "libblis.so.4", "libcblas.so.3", "libblas.so.3"]
+    &[
+        "libmkl_rt.so.3",
+        "libmkl_rt.so.2",
+        "libopenblas.so.0",
+        "libblis.so.4",
+        "libcblas.so.3",
+        "libblas.so.3",
+    ]
 };
 
 const ROW_MAJOR: c_int = 101;
@@ -68,12 +75,17 @@ impl Library {
             // It is never unloaded: its threads may outlive any handle.
             let library =
                 std::mem::ManuallyDrop::new(libloading::Library::new(path).map_err(failed)?);
-            if let Ok(config) =
-                library.get::<unsafe extern "C" fn() -> *const c_char>(b"openblas_get_config")
-            {
-                let wide = CStr::from_ptr(config()).to_string_lossy().contains("USE64BITINT");
-                ensure!(!wide, Unsupported, "{name} takes 64-bit integers, not 32-bit ones");
-            }
+            let config =
+                library.get::<unsafe extern "C" fn() -> *const c_char>(b"openblas_get_config");
+            let wide_openblas = config.is_ok_and(|config| {
+                CStr::from_ptr(config()).to_string_lossy().contains("USE64BITINT")
+            });
+            let wide_mkl =
+                library.get::<unsafe extern "C" fn()>(b"MKL_Set_Interface_Layer").is_ok()
+                    && std::env::var("MKL_INTERFACE_LAYER")
+                        .is_ok_and(|layer| layer.to_uppercase().contains("ILP64"));
+            let wide = wide_openblas || wide_mkl;
+            ensure!(!wide, Unsupported, "{name} takes 64-bit integers, not 32-bit ones");
             let single = Functions::new(&library, 's').map_err(failed)?;
             let double = Functions::new(&library, 'd').map_err(failed)?;
             Ok(Self { name, single, double })

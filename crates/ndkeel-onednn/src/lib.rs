@@ -1,9 +1,8 @@
 //! Runs float32 `conv2d` in oneDNN.
 //!
-//! The library is loaded at run time, so nothing links to it. Only major version 2 is accepted:
-//! that is what the tests run, and version 3 changed the interface. Where there is no such library,
-//! or a job has a dtype or layout that oneDNN cannot take, the helper declines, `explain` gives its
-//! reason, and the built-in kernel runs.
+//! The library, of major version 2 or 3, is loaded at run time, so nothing links to it. Where there
+//! is none, or a job has a dtype or layout that oneDNN cannot take, the helper declines, `explain`
+//! gives its reason, and the built-in kernel runs.
 //!
 //! ```
 //! let registry = ndkeel_platform::Registry::new(); // or a runtime's own
@@ -19,6 +18,7 @@
 //! own number of threads, as by `OMP_NUM_THREADS`.
 
 mod convolution;
+mod describe;
 mod library;
 mod session;
 
