@@ -9,8 +9,9 @@ use crate::workspace;
 pub(crate) fn run() -> Result<()> {
     for member in workspace::crates()?.iter().filter(|member| !member.features.is_empty()) {
         // A crate's only feature is all its features, which `lint` has covered.
-        // Nor does a leaf's `wgpu` do more than pass on the facade's, which takes minutes to check.
-        let passed_on = |feature: &str| feature == "wgpu" && member.name != "ndkeel";
+        // Nor does a leaf's `wgpu` or `hub` do more than bring in a library that takes minutes to check.
+        let passed_on =
+            |feature: &str| ["wgpu", "hub"].contains(&feature) && member.name != "ndkeel";
         let alone = member.features.iter().filter(|it| member.features.len() > 1 && !passed_on(it));
         for feature in std::iter::once("").chain(alone.map(String::as_str)) {
             shell::run(&mut command(&format!(

@@ -1,81 +1,49 @@
-//! A model's files: from a folder, or from the Hugging Face Hub on first use.
-//!
-//! Downloads go through `curl`, which every supported system has, and which knows its proxies and
-//! certificates. That keeps an HTTP and TLS stack out of the quickstart's build.
+//! Files from the Hugging Face Hub, in the cache that its other clients use.
 
-use std::io::{IsTerminal, stderr};
-use std::path::{Path, PathBuf};
-use std::process::{self, Command};
+use std::path::PathBuf;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, bail, ensure};
+use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 
-/// The files of one model.
-#[derive(Debug)]
-pub struct ModelFiles<'a> {
-    name: &'a str,
-    folder: Option<&'a Path>,
+/// The path of a file in the cache. Only one that is not there yet needs the network.
+pub(crate) fn download(model: &str, file: &str) -> Result<PathBuf> {
+    let (owner, name) = hf_hub::split_id(model);
+    let repository = hf_hub::HFClientSync::new()?.model(owner, name);
+    let request = || repository.download_file().filename(file);
+    if let Ok(path) = request().local_files_only(true).send() {
+        return Ok(path);
+    }
+    let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+    let offline = ["1", "on", "yes", "true"].contains(&offline.as_str());
+    ensure!(!offline, "it is not in the cache, and HF_HUB_OFFLINE is set");
+
+    eprintln!("downloading {file} of {model}");
+    let bar = crate::progress(0);
+    let path = request().force_download(true).progress(Bar(bar.clone())).send()?;
+    // hf-hub 1.0 keeps whatever answers its GET, even a proxy's error page.
+    let (size, expected) = (fs::metadata(&path)?.len(), bar.length().unwrap_or(0));
+    if size != expected && expected > 0 {
+        fs::remove_file(fs::canonicalize(&path)?)?;
+        bail!("{size} bytes came in place of {expected}");
+    }
+    Ok(path)
 }
 
-impl<'a> ModelFiles<'a> {
-    /// The files in `folder` if there is one, else those of the model with this name on the Hub.
-    pub fn new(name: &'a str, folder: Option<&'a Path>) -> Self {
-        Self { name, folder }
-    }
+struct Bar(indicatif::ProgressBar);
 
-    /// The path of one file, which is downloaded if need be.
-    pub fn path(&self, file: &str) -> Result<PathBuf> {
-        if let Some(folder) = self.folder {
-            ensure!(folder.join(file).is_file(), "{} has no {file}", folder.display());
-            return Ok(folder.join(file));
+impl ProgressHandler for Bar {
+    fn on_progress(&self, event: &ProgressEvent) {
+        let ProgressEvent::Download(event) = event else { return };
+        match event {
+            DownloadEvent::Start { total_bytes, .. } => self.0.set_length(*total_bytes),
+            DownloadEvent::Progress { files } => {
+                files.iter().for_each(|file| self.0.set_position(file.bytes_completed));
+            }
+            DownloadEvent::AggregateProgress { bytes_completed, .. } => {
+                self.0.set_position(*bytes_completed);
+            }
+            _ => {}
         }
-        let home = || Some(env::home_dir()?.join(".cache/huggingface"));
-        let cache = env::var_os("HF_HOME").map(PathBuf::from).or_else(home);
-        let cache = cache.context("there is no home folder to download into; set HF_HOME")?;
-        let path = cache.join("ndkeel").join(self.name).join(file);
-        if !path.is_file() {
-            let failed =
-                || format!("cannot download {file} of {}; --model DIR needs no network", self.name);
-            self.download(file, &path).with_context(failed)?;
-        }
-        Ok(path)
-    }
-
-    /// The model's `config.json`.
-    pub fn config(&self) -> Result<Value> {
-        let path = self.path("config.json")?;
-        let text = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
-        serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .with_context(|| path.display().to_string())
-    }
-
-    /// The model's tokenizer, with no truncation or padding.
-    #[cfg(feature = "models")]
-    pub fn tokenizer(&self) -> Result<tokenizers::Tokenizer> {
-        let path = self.path("tokenizer.json")?;
-        let tokenizer = tokenizers::Tokenizer::from_file(&path).map_err(anyhow::Error::from_boxed);
-        let mut tokenizer = tokenizer.with_context(|| path.display().to_string())?;
-        tokenizer.with_padding(None).with_truncation(None).map_err(anyhow::Error::from_boxed)?;
-        Ok(tokenizer)
-    }
-
-    fn download(&self, file: &str, path: &Path) -> Result<()> {
-        let hub = env::var("HF_ENDPOINT").unwrap_or_else(|_| "https://huggingface.co".into());
-        let url = format!("{}/{}/resolve/main/{file}", hub.trim_end_matches('/'), self.name);
-        eprintln!("downloading {url}");
-        // Under another name until it is whole, so that a broken download is never taken for it.
-        let partial = path.with_extension(format!("part{}", process::id()));
-        let mut curl = Command::new("curl");
-        curl.args(["--fail", "--location", "--create-dirs", "--show-error"]);
-        curl.args(["--connect-timeout", "30", "--speed-time", "300"]);
-        curl.arg(if stderr().is_terminal() { "--progress-bar" } else { "--silent" });
-        let status = curl.arg("--output").arg(&partial).arg("--url").arg(url).status();
-        let status = status.context("cannot run curl")?;
-        if !status.success() {
-            fs::remove_file(&partial).ok();
-        }
-        ensure!(status.success(), "curl ended with {status}");
-        Ok(fs::rename(partial, path)?)
     }
 }

@@ -1,8 +1,10 @@
-//! A checkpoint's tensors by name, and the two layers that the transformers share.
+//! A checkpoint's tensors by name.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::{fmt::Display, path::Path, rc::Rc};
 
-use ndkeel::{DType, Result, Runtime, Tensor};
+use ndkeel::{DType, Error, ErrorKind, Result, Runtime, Tensor};
 use ndkeel_io::TensorFile;
 
 /// The tensors of a checkpoint whose names start with some prefix.
@@ -10,13 +12,15 @@ use ndkeel_io::TensorFile;
 pub struct Weights {
     rt: Runtime,
     file: Rc<TensorFile>,
+    read: Rc<RefCell<HashSet<String>>>,
     prefix: String,
 }
 
 impl Weights {
     /// All the tensors of a file.
-    pub fn open(rt: &Runtime, path: &Path) -> Result<Self> {
-        Ok(Self { rt: rt.clone(), file: Rc::new(TensorFile::open(path)?), prefix: String::new() })
+    pub(crate) fn open(rt: &Runtime, path: &Path) -> Result<Self> {
+        let file = Rc::new(TensorFile::open(path)?);
+        Ok(Self { rt: rt.clone(), file, read: Rc::default(), prefix: String::new() })
     }
 
     /// Those of one module.
@@ -27,62 +31,50 @@ impl Weights {
 
     /// Those of one module, if there are any.
     pub fn find(&self, module: impl Display) -> Option<Self> {
-        Some(self.at(module))
-            .filter(|it| self.file.names().any(|name| name.starts_with(&it.prefix)))
+        Some(self.at(module)).filter(|it| it.names().next().is_some())
     }
 
-    /// Those of the modules named 0, 1, 2 and so on.
-    pub fn numbered(self) -> impl Iterator<Item = Self> {
-        (0..).map_while(move |n: usize| self.find(n))
+    /// Those of the modules named 0, 1, 2 and so on: `count` of them, or else all that there are.
+    pub fn numbered(self, count: Option<usize>) -> impl Iterator<Item = Self> {
+        (0..).map_while(move |n| match count {
+            Some(count) => (n < count).then(|| self.at(n)),
+            None => self.find(n),
+        })
+    }
+
+    /// Whether there is a tensor of this name.
+    pub fn has(&self, name: &str) -> bool {
+        self.names().any(|it| it[self.prefix.len()..] == *name)
     }
 
     /// One tensor, as float32. It is frozen, so that a kernel packs it only once.
     pub fn get(&self, name: &str) -> Result<Tensor> {
-        let tensor = self.file.load(&self.rt, &format!("{}{name}", self.prefix))?;
+        let name = format!("{}{name}", self.prefix);
+        let tensor = self.file.load(&self.rt, &name)?;
+        if !tensor.dtype().is_float() {
+            let message =
+                format!("{name} is {}; quantised weights are not supported", tensor.dtype());
+            return Err(Error::new(ErrorKind::DType, message));
+        }
+        self.read.borrow_mut().insert(name);
         if tensor.dtype() == DType::F32 { tensor } else { tensor.astype(DType::F32)? }.freeze()
     }
-}
 
-/// `x @ weight.T + bias`.
-#[derive(Debug)]
-pub struct Linear {
-    weight: Tensor,
-    bias: Tensor,
-}
-
-impl Linear {
-    /// From a weight that is stored `[out, in]`.
-    pub fn load(weights: &Weights) -> Result<Self> {
-        Ok(Self { weight: weights.get("weight")?, bias: weights.get("bias")? })
+    /// Refuses a tensor that was never read, since it belongs to a layer that would be left out.
+    /// Those whose names end in one of `unused` play no part in the answer.
+    pub fn check_all_read(&self, unused: &[&str]) -> Result<()> {
+        let read = self.read.borrow();
+        let mut unread = self.names().filter(|name| !read.contains(*name));
+        match unread.find(|name| !unused.iter().any(|end| name.ends_with(end))) {
+            Some(name) => {
+                let message = format!("the weights have {name}, a layer that this program lacks");
+                Err(Error::new(ErrorKind::Unsupported, message))
+            }
+            None => Ok(()),
+        }
     }
 
-    /// From a weight that is stored `[in, out]`, as GPT-2's are.
-    pub fn load_transposed(weights: &Weights) -> Result<Self> {
-        Ok(Self { weight: weights.get("weight")?.t()?, bias: weights.get("bias")? })
-    }
-
-    /// Applies it to the last axis.
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.linear(&self.weight, Some(&self.bias))
-    }
-}
-
-/// A layer norm with its scale and shift.
-#[derive(Debug)]
-pub struct LayerNorm {
-    weight: Tensor,
-    bias: Tensor,
-    eps: f64,
-}
-
-impl LayerNorm {
-    /// From a module's weight and bias.
-    pub fn load(weights: &Weights, eps: f64) -> Result<Self> {
-        Ok(Self { weight: weights.get("weight")?, bias: weights.get("bias")?, eps })
-    }
-
-    /// Applies it to the last axis.
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.layer_norm(&self.weight, &self.bias, self.eps)
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.file.names().filter(|name| name.starts_with(&self.prefix))
     }
 }

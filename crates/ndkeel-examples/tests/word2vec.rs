@@ -7,17 +7,21 @@ type Vectors = Vec<(String, Vec<f64>)>;
 
 /// The vectors that the program writes, or what it says when it fails.
 fn train(corpus: impl AsRef<[u8]>, flags: &str) -> Result<Vectors, String> {
+    train_into("vectors.txt", corpus, flags)
+}
+
+fn train_into(name: &str, corpus: impl AsRef<[u8]>, flags: &str) -> Result<Vectors, String> {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("corpus.txt"), corpus).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_word2vec"));
-    command.args(["corpus.txt", "-o", "vectors.txt"]).args(flags.split_whitespace());
+    command.args(["corpus.txt", "-o", name]).args(flags.split_whitespace());
     let output = command.current_dir(&folder).output().unwrap();
     let stderr = String::from_utf8(output.stderr).unwrap();
     if !output.status.success() {
         return Err(stderr);
     }
     assert!(stderr.contains("time: "), "{stderr}");
-    let text = fs::read_to_string(folder.path().join("vectors.txt")).unwrap();
+    let text = fs::read_to_string(folder.path().join(name)).unwrap();
     let row = |line: &str| {
         let (word, numbers) = line.split_once(' ').unwrap();
         (word.to_owned(), numbers.split(' ').map(|x| x.parse().unwrap()).collect())
@@ -139,13 +143,24 @@ fn one_thread_and_one_seed_give_the_same_vectors() {
 
 #[test]
 fn text_is_read_as_people_have_it() {
-    // One line of many buffers and several sentences, then odd spaces, bad bytes and no last newline.
+    // One line of many buffers and several sentences, then odd spaces and no last newline.
     let long = "\u{feff}".to_owned() + &"größe word ".repeat(12_000) + &"x".repeat(200_000);
-    let corpus = [long.as_bytes(), b"\r\n\r\n\tword\t\xff\xfe  last"].concat();
-    let vectors =
-        train(corpus, "--min-count 1 --size 2 --epochs 1 --window 1 --sample 0 --negative 1");
-    let words: Vec<_> = vectors.unwrap().into_iter().map(|row| row.0).collect();
-    assert_eq!(words, ["word", "größe", "last"]);
+    let text = long + "\r\n\r\n\tword\u{a0}word\u{3000}\u{feff}word  last";
+    let flags = "--min-count 1 --size 2 --epochs 1 --window 1 --sample 0 --negative 1 --threads 1";
+    let vectors = train(&text, flags).unwrap();
+    assert_eq!(vectors.iter().map(|row| &row.0).collect::<Vec<_>>(), ["word", "größe", "last"]);
+    let utf16: Vec<_> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(train(utf16, flags).unwrap(), vectors);
+    assert_eq!(train(topics().replace('\n', "\r"), flags), train(topics(), flags));
+}
+
+#[test]
+fn what_is_not_text_is_neither_read_nor_promised() {
+    for (corpus, line) in [(&b"\x1f\x8b\x08\0"[..], 1), (b"a\0 \0", 1), (b"a b\ncaf\xe9\n", 2)] {
+        let error = train(corpus, "--min-count 1").unwrap_err();
+        assert!(error.contains(&format!("corpus.txt: line {line} is not UTF-8")), "{error}");
+    }
+    assert!(train_into("vectors.bin", topics(), "").unwrap_err().contains("a .bin file"));
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use super::reference::{add, attention, dot, map};
+use super::reference::{Rows, add, attention, dot, map};
 use super::*;
 
 const EMBED: &str = env!("CARGO_BIN_EXE_embed");
@@ -45,7 +45,8 @@ fn gelu(x: f64) -> f64 {
     x * (0.5 + sum * x / 600.0)
 }
 
-fn embedding(model: &Model, words: &[usize]) -> Vec<f64> {
+/// The vector of each token.
+fn encode(model: &Model, words: &[usize], layers: usize, activation: fn(f64) -> f64) -> Rows {
     let ids = [&[1], words, &[2]].concat();
     let rows = |name, ids: Vec<usize>| {
         model.rows(&format!("embeddings.{name}_embeddings.weight"), WIDTH, ids.into_iter())
@@ -53,7 +54,7 @@ fn embedding(model: &Model, words: &[usize]) -> Vec<f64> {
     let places =
         add(&rows("position", (0..ids.len()).collect()), &rows("token_type", vec![0; ids.len()]));
     let mut x = model.layer_norm("embeddings.LayerNorm", &add(&rows("word", ids), &places), 1e-12);
-    for n in 0..2 {
+    for n in 0..layers {
         let linear =
             |name: &str, x: &_| model.linear(&format!("encoder.layer.{n}.{name}"), x, false);
         let norm = |name: &str, x: &_| {
@@ -63,15 +64,42 @@ fn embedding(model: &Model, words: &[usize]) -> Vec<f64> {
             ["query", "key", "value"].map(|name| linear(&format!("attention.self.{name}"), &x));
         x = norm(
             "attention.output",
-            &add(&x, &linear("attention.output.dense", &attention(qkv, 2, false))),
+            &add(&x, &linear("attention.output.dense", &attention(qkv, 2, 0.5, false))),
         );
         x = norm(
             "output",
-            &add(&x, &linear("output.dense", &map(&linear("intermediate.dense", &x), gelu))),
+            &add(&x, &linear("output.dense", &map(&linear("intermediate.dense", &x), activation))),
         );
     }
-    let sum: Vec<f64> = (0..WIDTH).map(|k| x.iter().map(|row| row[k]).sum()).collect();
-    sum.iter().map(|it| it / dot(&sum, &sum).sqrt()).collect()
+    x
+}
+
+fn weighted_sum(x: &Rows, weight: impl Fn(f64) -> f64) -> Vec<f64> {
+    (0..WIDTH)
+        .map(|k| x.iter().zip(1..).map(|(row, n)| row[k] * weight(f64::from(n))).sum())
+        .collect()
+}
+
+fn unit(x: &[f64]) -> Vec<f64> {
+    x.iter().map(|it| it / dot(x, x).sqrt()).collect()
+}
+
+fn embedding(model: &Model, words: &[usize]) -> Vec<f64> {
+    unit(&weighted_sum(&encode(model, words, 2, gelu), |_| 1.0))
+}
+
+fn list_modules(model: &Model, kinds: &[&str]) {
+    let entry = |(n, kind)| {
+        let path = if n == 0 { String::new() } else { format!("{n}_{kind}") };
+        json!({"path": path, "type": format!("sentence_transformers.models.{kind}")})
+    };
+    model.write("modules.json", kinds.iter().enumerate().map(entry).collect::<Value>().to_string());
+}
+
+fn embed(model: &Model, text: &str) -> Vec<f32> {
+    model.write("in.txt", text);
+    model.run(EMBED, &["in.txt", "-o", "out.npy"]).unwrap();
+    model.read("out.npy")
 }
 
 #[test]
@@ -91,10 +119,10 @@ fn rows_match_the_reference_for_blank_foreign_and_long_lines() {
 }
 
 #[test]
-fn a_query_finds_its_own_line_in_utf16() {
+fn a_query_finds_its_own_line_in_utf16_and_no_blank_ones() {
     let model = bert();
     let text: Vec<u8> =
-        "\u{feff}c d\re f g\rh\r".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        "\u{feff}c d\r\re f g\r \u{a0}\rh\r".encode_utf16().flat_map(u16::to_le_bytes).collect();
     model.write("in.txt", text);
     let found = model.run(EMBED, &["in.txt", "--query", "e f g"]).unwrap();
     assert_eq!((found.lines().next(), found.lines().count()), (Some("1.000  e f g"), 3));
@@ -108,5 +136,143 @@ fn an_empty_file_gives_no_rows_and_a_foreign_one_a_message() {
     assert!(model.read("out.npy").is_empty());
     model.write("in.txt", b"c\ncaf\xe9\n");
     let message = model.run(EMBED, &["in.txt", "-o", "out.npy"]).unwrap_err();
-    assert_eq!(message, "error: in.txt: line 2 is not UTF-8; save the file as UTF-8\n");
+    assert_eq!(
+        message,
+        "error: in.txt: line 2 is not UTF-8 text; unpack the file, or save it as UTF-8\n"
+    );
+}
+
+#[test]
+fn the_length_is_the_model_s_own() {
+    let (model, line) = (bert(), "c ".repeat(400));
+    let check = |tokens: usize| {
+        assert_close(&embed(&model, &line), &embedding(&model, &vec![3; tokens - 2]))
+    };
+    model.set("tokenizer_config.json", json!({"model_max_length": 1e30}));
+    check(300);
+    model.set("tokenizer_config.json", json!({"model_max_length": 5}));
+    check(5);
+    model.set("sentence_bert_config.json", json!({"max_seq_length": 9}));
+    check(9);
+    model.set("sentence_bert_config.json", json!({"max_seq_length": 1}));
+    assert!(model.run(EMBED, &["in.txt", "-o", "out.npy"]).unwrap_err().contains("max_seq_length"));
+}
+
+#[test]
+fn every_pooling_in_both_spellings() {
+    let model = bert();
+    list_modules(&model, &["Transformer", "Pooling"]);
+    let x = encode(&model, &[3, 4], 2, gelu);
+    let greatest = (0..WIDTH).map(|k| x.iter().map(|row| row[k]).fold(f64::MIN, f64::max));
+    let modes = [
+        ("cls", "cls_token", x[0].clone()),
+        ("max", "max_tokens", greatest.collect()),
+        ("mean", "mean_tokens", weighted_sum(&x, |_| 0.25)),
+        ("mean_sqrt_len_tokens", "mean_sqrt_len_tokens", weighted_sum(&x, |_| 0.5)),
+        ("weightedmean", "weightedmean_tokens", weighted_sum(&x, |n| n / 10.0)),
+        ("lasttoken", "lasttoken", x[3].clone()),
+    ];
+    for (name, _, want) in &modes {
+        model.set("1_Pooling/config.json", json!({"pooling_mode": name}));
+        assert_close(&embed(&model, "c d"), want);
+    }
+    let flags = modes.iter().map(|it| (format!("pooling_mode_{}", it.1), true));
+    model.write("1_Pooling/config.json", flags.collect::<Value>().to_string());
+    model.write("in.txt", "c d\nc d");
+    for device in devices() {
+        model.run(EMBED, &["in.txt", "-o", "out.npy", "--device", device]).unwrap();
+        assert_close(&model.read("out.npy"), &modes.clone().map(|it| it.2).concat().repeat(2));
+    }
+}
+
+#[test]
+fn the_encoder_s_settings_and_the_modules_after_it() {
+    let model = bert();
+    let dense = Model::new(&module("linear", &[5, WIDTH], 5), &json!({"out_features": 5}));
+    for file in ["config.json", "model.safetensors"] {
+        model.write(&format!("2_Dense/{file}"), std::fs::read(dense.path(file)).unwrap());
+    }
+    list_modules(&model, &["Transformer", "Pooling", "Dense", "Normalize"]);
+    model.set("1_Pooling/config.json", json!({"pooling_mode": ["cls"]}));
+    model.set("config.json", json!({"hidden_act": "relu", "num_hidden_layers": 1}));
+    model.set("sentence_bert_config.json", json!({"do_lower_case": true}));
+    let settings = json!({"truncate_dim": 3, "prompts": {"x": "h "}, "default_prompt_name": "x"});
+    model.set("config_sentence_transformers.json", settings);
+    let x = encode(&model, &[8, 3, 4], 1, |x| x.max(0.0));
+    assert_close(
+        &embed(&model, "C d"),
+        &unit(&map(&dense.linear("linear", &x, false), f64::tanh)[0])[..3],
+    );
+}
+
+#[test]
+fn the_tokenizer_s_settings_override_its_file() {
+    let model = bert();
+    let normalizer = json!({"type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": false});
+    model.set("tokenizer.json", json!({"normalizer": normalizer}));
+    assert_close(&embed(&model, "C é"), &embedding(&model, &[0, 0]));
+    model.set("tokenizer_config.json", json!({"do_lower_case": true, "strip_accents": false}));
+    assert_close(&embed(&model, "C é"), &embedding(&model, &[3, 0]));
+}
+
+#[test]
+fn a_query_has_the_model_s_prompts_and_similarity() {
+    let model = bert();
+    list_modules(&model, &["Transformer", "Pooling"]);
+    model.set("1_Pooling/config.json", json!({"pooling_mode": "cls"}));
+    model.write("in.txt", "c");
+    let [a, b] = [[7, 3], [8, 4]].map(|words| encode(&model, &words, 2, gelu).remove(0));
+    let gap: Vec<_> = a.iter().zip(&b).map(|(a, b)| (a - b).abs()).collect();
+    for (name, want) in [
+        ("cosine", dot(&unit(&a), &unit(&b))),
+        ("dot", dot(&a, &b)),
+        ("euclidean", -dot(&gap, &gap).sqrt()),
+        ("manhattan", -gap.iter().sum::<f64>()),
+    ] {
+        let settings =
+            json!({"similarity_fn_name": name, "prompts": {"document": "g ", "query": "h "}});
+        model.set("config_sentence_transformers.json", settings);
+        assert_eq!(
+            model.run(EMBED, &["in.txt", "--query", "d"]).unwrap(),
+            format!("{want:.3}  c\n")
+        );
+    }
+    let args = ["in.txt", "--query", "d"];
+    model.assert_refuses(EMBED, &args, "1_Pooling/config.json", json!({"include_prompt": false}));
+}
+
+#[test]
+fn what_cannot_be_honoured_is_refused_by_name() {
+    let (model, args) = (bert(), ["in.txt", "-o", "out.npy"]);
+    model.write("in.txt", "c");
+    let config = json!({
+        "model_type": "roberta", "position_embedding_type": "relative_key", "is_decoder": true,
+        "hidden_act": "xielu", "layer_norm_eps": "small", "num_attention_heads": 3,
+        "auto_map": {"AutoModel": "own.Model"}, "pruned_heads": {"0": [1]},
+        "quantization_config": {"bits": 8},
+    });
+    for (file, settings) in [
+        ("config.json", config),
+        ("1_Pooling/config.json", json!({"pooling_mode": "median", "new_setting": 1})),
+        ("2_Normalize/config.json", json!({"module_input_name": "token_embeddings"})),
+        ("sentence_bert_config.json", json!({"transformer_task": "fill-mask", "query_length": 8})),
+        ("tokenizer_config.json", json!({"truncation_side": "left"})),
+        (
+            "config_sentence_transformers.json",
+            json!({"model_type": "SparseEncoder", "truncate_dim": 0}),
+        ),
+    ] {
+        model.assert_refuses(EMBED, &args, file, settings);
+    }
+    let fails = |args: &[&str], words| {
+        let message = model.run(EMBED, args).unwrap_err();
+        assert!(message.contains(words) && !message.contains("time: "), "{message}");
+    };
+    fails(&["in.txt", "-o", "out.csv"], "cannot write a .csv file");
+    model.write("adapter_config.json", "{}");
+    fails(&args, "adapter_config.json");
+    list_modules(&model, &["Transformer", "Pooling", "LSTM"]);
+    fails(&args, "lists LSTM");
+    list_modules(&model, &["StaticEmbedding"]);
+    fails(&args, "StaticEmbedding");
 }

@@ -3,6 +3,8 @@
 mod classify;
 mod embed;
 mod generate;
+#[cfg(feature = "hub")]
+mod hub;
 mod reference;
 
 use std::collections::BTreeMap;
@@ -56,24 +58,49 @@ impl Model {
     }
 
     fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Adds settings to a JSON file, which need not exist.
+    fn set(&self, name: &str, settings: Value) {
+        let old = std::fs::read(self.path(name)).map(|it| serde_json::from_slice(&it).unwrap());
+        let mut json: serde_json::Map<String, Value> = old.unwrap_or_default();
+        json.extend(settings.as_object().unwrap().clone());
+        self.write(name, Value::Object(json).to_string());
+    }
+
+    /// Each setting, given alone, ends the program with an error that names its file and key.
+    #[track_caller]
+    fn assert_refuses(&self, program: &str, args: &[&str], file: &str, settings: Value) {
+        self.set(file, json!({}));
+        let before = std::fs::read(self.path(file)).unwrap();
+        for (key, value) in settings.as_object().unwrap() {
+            self.set(file, json!({key: value}));
+            let message = self.run(program, args).expect_err(key);
+            assert!(message.contains(&format!("{file}: {key}")), "{key}: {message}");
+            self.write(file, &before);
+        }
     }
 
     fn read(&self, name: &str) -> Vec<f32> {
         ndkeel_io::load(&Runtime::cpu().unwrap(), self.path(name)).unwrap().to_vec().unwrap()
     }
 
-    /// Runs a program in the folder, and gives its stdout, or its stderr if it exits with 1.
+    /// Runs a program in the folder.
     fn run(&self, program: &str, args: &[&str]) -> Result<String, String> {
-        let mut command = Command::new(program);
-        let run =
-            command.current_dir(self.path(".")).args(["--model", "."]).args(args).output().unwrap();
-        let [stdout, stderr] = [run.stdout, run.stderr].map(|it| String::from_utf8(it).unwrap());
-        match run.status.code() {
-            Some(0) if stderr.contains("time: ") => Ok(stdout),
-            Some(1) => Err(stderr),
-            _ => panic!("{}: {stderr}", run.status),
-        }
+        finish(Command::new(program).current_dir(self.path(".")).args(["--model", "."]).args(args))
+    }
+}
+
+/// A program's stdout, or its stderr if it exits with 1.
+fn finish(command: &mut Command) -> Result<String, String> {
+    let run = command.output().unwrap();
+    let [stdout, stderr] = [run.stdout, run.stderr].map(|it| String::from_utf8(it).unwrap());
+    match run.status.code() {
+        Some(0) if stderr.contains("time: ") => Ok(stdout),
+        Some(1) => Err(stderr),
+        _ => panic!("{}: {stderr}", run.status),
     }
 }
 

@@ -16,13 +16,18 @@ pub(crate) fn map(x: &Rows, function: fn(f64) -> f64) -> Rows {
     x.iter().map(|row| row.iter().copied().map(function).collect()).collect()
 }
 
-pub(crate) fn attention([query, key, value]: [Rows; 3], heads: usize, causal: bool) -> Rows {
+pub(crate) fn attention(
+    [query, key, value]: [Rows; 3],
+    heads: usize,
+    scale: f64,
+    causal: bool,
+) -> Rows {
     let width = query[0].len() / heads;
     let element = |i: usize, column: usize| {
         let head = column / width * width..(column / width + 1) * width;
         let score = |key: &Vec<f64>| dot(&query[i][head.clone()], &key[head.clone()]);
         let seen = &key[..if causal { i + 1 } else { key.len() }];
-        let weights = seen.iter().map(|key| (score(key) / (width as f64).sqrt()).exp());
+        let weights = seen.iter().map(|key| (score(key) * scale).exp());
         weights.clone().zip(&value).map(|(w, row)| w * row[column]).sum::<f64>()
             / weights.sum::<f64>()
     };

@@ -1,4 +1,4 @@
-//! Image classes with ResNet-18.
+//! Image classes with ResNet-18, or another ResNet of timm or transformers.
 
 mod picture;
 mod resnet;
@@ -10,16 +10,22 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use ndkeel::{DType, Runtime, Tensor};
-use ndkeel_examples::{DeviceArgs, ModelFiles, Weights, exit, progress, timed};
+use ndkeel_examples::{DeviceArgs, HubModel, ModelFiles, Settings, exit, progress, timed};
 
+use crate::picture::Preparation;
 use crate::resnet::ResNet;
+
+const DEFAULT_MODEL: HubModel =
+    HubModel { name: "timm/resnet18.a1_in1k", files: &["config.json", "model.safetensors"] };
+/// The default model's own settings do not name ImageNet's classes.
+const DEFAULT_NAMES: HubModel = HubModel { name: "microsoft/resnet-50", files: &["config.json"] };
 
 /// The images in one launch. A CPU does best while the activations stay in cache; a GPU needs more
 /// to fill it.
 const CPU_BATCH: usize = 4;
 const GPU_BATCH: usize = 32;
 
-/// Prints the five likeliest ImageNet classes of each image
+/// Prints the five likeliest classes of each image
 #[derive(Parser)]
 #[command(name = "classify")]
 struct Args {
@@ -28,8 +34,7 @@ struct Args {
     /// Write the logits here instead of printing classes
     #[arg(short, long, value_name = "OUT.npy")]
     output: Option<PathBuf>,
-    /// A folder with model.safetensors [default: download it]. Class names come from id2label in
-    /// its config.json, or else are numbers
+    /// The folder of a ResNet from timm or transformers [default: download timm's ResNet-18]
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
     #[command(flatten)]
@@ -41,39 +46,58 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
+    args.output.iter().try_for_each(ndkeel_io::check_extension)?;
     let rt = args.device.runtime()?;
-    let images = load(&rt, &args.image)?;
-    let files = ModelFiles::new("timm/resnet18.a1_in1k", args.model.as_deref());
-    let model = ResNet::load(&Weights::open(&rt, &files.path("model.safetensors")?)?)?;
-    let logits = timed(|| classify(&rt, &model, &images))?;
-    if let Some(path) = &args.output {
-        return Ok(ndkeel_io::save(path, &logits)?);
-    }
-
-    // timm's own config.json has no class names.
-    let config = match args.model.as_deref() {
-        Some(folder) if !folder.join("config.json").exists() => serde_json::Value::Null,
-        folder => ModelFiles::new("microsoft/resnet-50", folder).config()?,
+    let path = &args.image;
+    let name = || path.display().to_string();
+    // Better to hear of a mistyped name now than after a download.
+    path.metadata().with_context(name)?;
+    let files = ModelFiles::new(args.model.as_deref(), DEFAULT_MODEL);
+    let config = files.settings("config.json")?;
+    ResNet::check(&config)?;
+    let weights = files.weights(&rt)?;
+    let is_timm = weights.find("resnet").is_none();
+    let model = match is_timm {
+        true => ResNet::from_timm(&weights)?,
+        false => ResNet::from_transformers(&weights, &config)?,
     };
+    let images = if path.extension().is_some_and(|it| it.eq_ignore_ascii_case("npy")) {
+        load_preprocessed(&rt, path)?
+    } else {
+        let preparation = match is_timm {
+            true => Preparation::from_timm(&config)?,
+            false => Preparation::from_transformers(&files.settings("preprocessor_config.json")?)?,
+        };
+        preparation.load(&rt, path).with_context(name)?
+    };
+    let logits = timed(|| classify(&rt, &model, &images))?;
+    match (&args.output, &args.model) {
+        (Some(path), _) => Ok(ndkeel_io::save(path, &logits)?),
+        (None, Some(_)) => print(&logits, &config),
+        (None, None) => {
+            print(&logits, &ModelFiles::new(None, DEFAULT_NAMES).settings("config.json")?)
+        }
+    }
+}
+
+fn print(logits: &Tensor, config: &Settings) -> Result<()> {
+    let kinds = [("single_label_classification", false), ("multi_label_classification", true)];
+    let independent = config.choose("problem_type", &kinds)?.unwrap_or(logits.dim(1)? == 1);
+    let chances = if independent { logits.sigmoid() } else { logits.softmax(1) }?;
+    let (by_number, in_order) = (config.at("id2label"), config.list::<String>("label_names")?);
     for n in 0..logits.dim(0)? {
         write!(stdout(), "{}", if n > 0 { "\n" } else { "" })?;
-        let chances = logits.at(n)?.softmax(0)?;
-        for class in chances.arg_top_k(chances.len().min(5), 0)?.to_vec::<i64>()? {
-            let (number, percent) = (class.to_string(), 100.0 * chances.at(class)?.item::<f32>()?);
-            writeln!(
-                stdout(),
-                "{percent:5.1}%  {}",
-                config["id2label"][&number].as_str().unwrap_or(&number)
-            )?;
+        for class in logits.at(n)?.arg_top_k(logits.dim(1)?.min(5), 0)?.to_vec::<i64>()? {
+            let (number, percent) =
+                (class.to_string(), 100.0 * chances.at((n, class))?.item::<f32>()?);
+            let name = by_number.get(&number)?.or(in_order.get(class as usize).cloned());
+            writeln!(stdout(), "{percent:5.1}%  {}", name.unwrap_or(number))?;
         }
     }
     Ok(())
 }
 
-fn load(rt: &Runtime, path: &Path) -> Result<Tensor> {
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("npy")) {
-        return picture::load(rt, path).with_context(|| path.display().to_string());
-    }
+fn load_preprocessed(rt: &Runtime, path: &Path) -> Result<Tensor> {
     let images = ndkeel_io::load(rt, path)?;
     let (dtype, shape) = (images.dtype(), images.shape());
     let fits = dtype.is_float() && matches!(shape[..], [_, 3, _, _]);

@@ -1,11 +1,13 @@
-//! A BERT encoder with mean pooling. There is no padding: the tokens of all sentences are the rows
+//! A BERT encoder and its pooling. There is no padding: the tokens of all sentences are the rows
 //! of one matrix, and only attention and pooling know where a sentence ends.
 
 use std::ops::Range;
 
-use anyhow::{Context, ensure};
-use ndkeel::{DType::F32, Keep, Result, Tensor};
-use ndkeel_examples::{LayerNorm, Linear, Weights};
+use anyhow::ensure;
+use ndkeel::{DType::F32, Result, Tensor};
+use ndkeel_examples::{Activation, LayerNorm, Linear, Settings, Weights, activation};
+
+use crate::head::Head;
 
 pub(crate) struct Bert {
     words: Tensor,
@@ -13,6 +15,7 @@ pub(crate) struct Bert {
     positions: Tensor,
     norm: LayerNorm,
     layers: Vec<Layer>,
+    head: Head,
 }
 
 struct Layer {
@@ -23,35 +26,42 @@ struct Layer {
     merge: Linear,
     merge_norm: LayerNorm,
     up: Linear,
+    activation: Activation,
     down: Linear,
     down_norm: LayerNorm,
 }
 
 impl Bert {
-    pub(crate) fn load(weights: &Weights, config: &serde_json::Value) -> anyhow::Result<Self> {
-        let heads = config["num_attention_heads"].as_i64();
-        let heads = heads.context("config.json has no num_attention_heads; is it a BERT model?")?;
-        let (eps, activation) =
-            (config["layer_norm_eps"].as_f64().unwrap_or(1e-12), &config["hidden_act"]);
-        ensure!(
-            activation.is_null() || activation == "gelu",
-            "the activation {activation} is not gelu"
-        );
+    pub(crate) fn load(weights: &Weights, config: &Settings, head: Head) -> anyhow::Result<Self> {
+        config.only("position_embedding_type", &["absolute"])?;
+        config.only("is_decoder", &[false])?;
+        config.only("is_causal", &[false])?;
+        let eps = config.get("layer_norm_eps")?.unwrap_or(1e-12);
+        let activation = activation(config, "hidden_act")?.unwrap_or(Tensor::gelu);
         let weights = weights.find("bert").unwrap_or(weights.clone());
         let embeddings = weights.at("embeddings");
+        let words = embeddings.get("word_embeddings.weight")?;
+        let heads: usize = config.need("num_attention_heads")?;
+        let divides = heads > 0 && words.dim(1)?.is_multiple_of(heads);
+        ensure!(divides, config.refuse("num_attention_heads", "it must divide the width"));
+
         let first_type = embeddings.get("token_type_embeddings.weight")?.at(0)?;
-        let layers = weights.at("encoder.layer").numbered().map(|it| Layer::load(&it, heads, eps));
-        Ok(Self {
-            words: embeddings.get("word_embeddings.weight")?,
+        let layers = weights.at("encoder.layer").numbered(config.get("num_hidden_layers")?);
+        let layers = layers.map(|it| Layer::load(&it, heads as i64, eps, activation));
+        let bert = Self {
+            words,
             positions: (embeddings.get("position_embeddings.weight")? + first_type)?,
             norm: LayerNorm::load(&embeddings.at("LayerNorm"), eps)?,
             layers: layers.collect::<Result<_>>()?,
-        })
+            head,
+        };
+        embeddings.check_all_read(&["_ids"])?;
+        Ok(bert)
     }
 
     /// The length of an embedding.
     pub(crate) fn width(&self) -> Result<usize> {
-        self.words.dim(1)
+        self.head.width(self.words.dim(1)?)
     }
 
     /// The most tokens in a sentence.
@@ -59,7 +69,7 @@ impl Bert {
         self.positions.dim(0)
     }
 
-    /// One row of unit length for each sentence of token ids.
+    /// One row for each sentence of token ids.
     pub(crate) fn forward(&self, sentences: &[Vec<u32>]) -> Result<Tensor> {
         let (mut ids, mut positions, mut spans) = (Vec::new(), Vec::new(), Vec::new());
         for sentence in sentences {
@@ -76,19 +86,16 @@ impl Bert {
         for layer in &self.layers {
             x = layer.forward(&x, &spans)?;
         }
-        let means = rt.zeros([spans.len(), self.width()?], F32)?;
-        for (n, span) in spans.into_iter().enumerate() {
-            x.at(span)?.out(&means.at(n)?).mean(0)?;
-        }
-        &means / means.vector_norm(Keep(-1), 2.0)?.maximum(1e-12)?
+        self.head.forward(&x, &spans)
     }
 }
 
 impl Layer {
-    fn load(weights: &Weights, heads: i64, eps: f64) -> Result<Self> {
+    fn load(weights: &Weights, heads: i64, eps: f64, activation: Activation) -> Result<Self> {
         let linear = |name| Linear::load(&weights.at(name));
-        Ok(Self {
+        let layer = Self {
             heads,
+            activation,
             query: linear("attention.self.query")?,
             key: linear("attention.self.key")?,
             value: linear("attention.self.value")?,
@@ -97,7 +104,9 @@ impl Layer {
             up: linear("intermediate.dense")?,
             down: linear("output.dense")?,
             down_norm: LayerNorm::load(&weights.at("output.LayerNorm"), eps)?,
-        })
+        };
+        weights.check_all_read(&[])?;
+        Ok(layer)
     }
 
     fn forward(&self, x: &Tensor, sentences: &[Range<usize>]) -> Result<Tensor> {
@@ -111,6 +120,7 @@ impl Layer {
             own(&query)?.out(&out).attention(&own(&key)?, &own(&value)?, None, false, None)?;
         }
         let x = self.merge_norm.forward(&(self.merge.forward(&mixed)? + x)?)?;
-        self.down_norm.forward(&(self.down.forward(&self.up.forward(&x)?.gelu()?)? + x)?)
+        let hidden = (self.activation)(&self.up.forward(&x)?)?;
+        self.down_norm.forward(&(self.down.forward(&hidden)? + x)?)
     }
 }

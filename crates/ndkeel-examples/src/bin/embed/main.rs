@@ -1,32 +1,44 @@
-//! Sentence embeddings with all-MiniLM-L6-v2.
+//! Sentence embeddings with all-MiniLM-L6-v2, or any other BERT of sentence-transformers.
 
 mod bert;
-mod lines;
+mod head;
+mod model;
 
 use std::io::{Write, stdout};
+use std::mem;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use clap::Parser;
 use ndkeel::{DType::F32, Runtime, Tensor};
-use ndkeel_examples::{DeviceArgs, ModelFiles, Weights, exit, progress, timed};
+use ndkeel_examples::{DeviceArgs, HubModel, ModelFiles, exit, progress, read_lines, timed};
 use rayon::prelude::*;
-use tokenizers::{Tokenizer, TruncationParams};
 
 use crate::bert::Bert;
+use crate::model::Model;
 
-/// The length at which sentence-transformers truncates for this model.
-const MAX_TOKENS: usize = 256;
+const DEFAULT_MODEL: HubModel = HubModel {
+    name: "sentence-transformers/all-MiniLM-L6-v2",
+    files: &[
+        "1_Pooling/config.json",
+        "config.json",
+        "config_sentence_transformers.json",
+        "model.safetensors",
+        "modules.json",
+        "sentence_bert_config.json",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ],
+};
+
 /// The tokens in one launch, and the launches that are recorded at the same time. A CPU does best
 /// while the activations stay in cache. A GPU needs more to fill it, and outruns one recording thread.
 const CPU_BATCHES: (usize, usize) = (768, 1);
 const GPU_BATCHES: (usize, usize) = (16384, 4);
-/// A start of this many bytes nearly always holds `MAX_TOKENS`.
-const LIKELY_ENOUGH: usize = 4096;
 
-/// Gives one mean-pooled, normalised float32 row for each line of a text file
+/// Gives one float32 embedding for each line of a text file
 #[derive(Parser)]
 #[command(name = "embed", group = clap::ArgGroup::new("wanted").required(true).multiple(true))]
 struct Args {
@@ -41,7 +53,7 @@ struct Args {
     /// How many lines to print for a query
     #[arg(long, value_name = "N", default_value_t = 5)]
     top: usize,
-    /// A folder with config.json, tokenizer.json and model.safetensors [default: download them]
+    /// The folder of a sentence-transformers BERT [default: download all-MiniLM-L6-v2]
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
     #[command(flatten)]
@@ -53,45 +65,42 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
-    let (lines, rt) = (lines::read(&args.textfile)?, args.device.runtime()?);
-    let files = ModelFiles::new("sentence-transformers/all-MiniLM-L6-v2", args.model.as_deref());
-    let bert =
-        Bert::load(&Weights::open(&rt, &files.path("model.safetensors")?)?, &files.config()?)?;
-    let (mut tokenizer, max_length) = (files.tokenizer()?, MAX_TOKENS.min(bert.context()?));
-    let truncation = TruncationParams { max_length, ..Default::default() };
-    tokenizer.with_truncation(Some(truncation)).map_err(Error::from_boxed)?;
+    args.output.iter().try_for_each(ndkeel_io::check_extension)?;
+    let (lines, rt) = (read(&args.textfile)?, args.device.runtime()?);
+    let model = Model::load(&rt, &ModelFiles::new(args.model.as_deref(), DEFAULT_MODEL))?;
 
     let threads = args.device.threads.map_or(0, usize::from);
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build()?;
-    let embed = |lines: &[String]| {
-        let sentences = lines.par_iter().map(|line| tokenize(&tokenizer, line, max_length));
-        pool.install(|| embed(&rt, &bert, &sentences.collect::<Result<Vec<_>>>()?))
+    let embed = |prompt: &str, lines: &[String]| {
+        let sentences = lines.par_iter().map(|line| model.tokenize(prompt, line));
+        pool.install(|| embed(&rt, &model.bert, &sentences.collect::<Result<Vec<_>>>()?))
     };
-    let rows = timed(|| embed(&lines))?;
+    let rows = timed(|| embed(&model.document_prompt, &lines))?;
     if let Some(path) = &args.output {
         ndkeel_io::save(path, &rows)?;
     }
     if let Some(query) = &args.query {
-        let scores = rows.matmul(&embed(std::slice::from_ref(query))?.at(0)?)?;
-        for n in scores.arg_top_k(args.top.min(lines.len()), 0)?.to_vec::<i64>()? {
-            writeln!(stdout(), "{:.3}  {}", scores.at(n)?.item::<f32>()?, lines[n as usize])?;
+        let query = embed(&model.query_prompt, std::slice::from_ref(query))?.at(0)?;
+        let scores = (model.similarity)(&rows, &query)?.to_vec::<f32>()?;
+        let mut matches: Vec<_> = scores.into_iter().zip(&lines).collect();
+        matches.retain(|(_, line)| !line.trim().is_empty());
+        matches.sort_by(|a, b| b.0.total_cmp(&a.0));
+        for (score, line) in matches.into_iter().take(args.top) {
+            writeln!(stdout(), "{score:.3}  {line}")?;
         }
     }
     Ok(())
 }
 
-/// A line's first tokens, without working through the rest of a very long one.
-fn tokenize(tokenizer: &Tokenizer, line: &str, max_length: usize) -> Result<Vec<u32>> {
-    let mut from = LIKELY_ENOUGH;
-    loop {
-        let space = line.bytes().skip(from).position(|byte| byte == b' ');
-        let start = &line[..space.map_or(line.len(), |at| from + at)];
-        let tokens = tokenizer.encode_fast(start, true).map_err(Error::from_boxed)?;
-        if tokens.len() == max_length || start.len() == line.len() {
-            return Ok(tokens.get_ids().to_vec());
-        }
-        from = 2 * start.len();
-    }
+fn read(path: &Path) -> Result<Vec<String>> {
+    let (mut lines, mut line) = (Vec::new(), String::new());
+    read_lines(path, |piece, ends_line| {
+        // Files that were joined have byte-order marks in the middle.
+        line.push_str(if line.is_empty() { piece.trim_start_matches('\u{feff}') } else { piece });
+        lines.extend(ends_line.then(|| mem::take(&mut line)));
+        Ok(())
+    })?;
+    Ok(lines)
 }
 
 fn embed(rt: &Runtime, bert: &Bert, sentences: &[Vec<u32>]) -> Result<Tensor> {

@@ -1,22 +1,26 @@
 //! GPT-2 with a key-value cache.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use ndkeel::{Affine, DType::F32, Result, Tensor};
-use ndkeel_examples::{LayerNorm, Linear, Weights};
+use ndkeel_examples::{Activation, LayerNorm, Linear, Settings, Weights, activation};
 
 pub(crate) struct Gpt2 {
     tokens: Tensor,
     positions: Tensor,
     blocks: Vec<Block>,
     norm: LayerNorm,
+    head: Tensor,
 }
 
 struct Block {
     attention_norm: LayerNorm,
     qkv: Linear,
+    /// What multiplies the logits of attention.
+    scale: f64,
     merge: Linear,
     mlp_norm: LayerNorm,
     up: Linear,
+    activation: Activation,
     down: Linear,
     /// The keys and the values so far, as `[2, heads, capacity, width]`.
     cache: Tensor,
@@ -26,13 +30,21 @@ impl Gpt2 {
     /// A model with room for `capacity` tokens.
     pub(crate) fn load(
         weights: &Weights,
-        config: &serde_json::Value,
+        config: &Settings,
         capacity: usize,
     ) -> anyhow::Result<Self> {
-        let heads = config["n_head"].as_u64().filter(|&heads| heads > 0);
-        let heads = heads.context("config.json has no n_head; is it a GPT-2 model?")? as usize;
-        let eps = config["layer_norm_epsilon"].as_f64().unwrap_or(1e-5);
+        let eps = config.get("layer_norm_epsilon")?.unwrap_or(1e-5);
+        let activation = activation(config, "activation_function")?.unwrap_or(Tensor::gelu_tanh);
+        let by_width = config.get("scale_attn_weights")?.unwrap_or(true);
+        let by_depth = config.get("scale_attn_by_inverse_layer_idx")?.unwrap_or(false);
+        // A checkpoint may keep a tied matrix under either of its names.
+        let untied = config.get("tie_word_embeddings")? == Some(false);
+        let head = (untied || weights.has("lm_head.weight")).then(|| weights.get("lm_head.weight"));
         let weights = weights.find("transformer").unwrap_or(weights.clone());
+        let (tokens, head) = match head.transpose()? {
+            Some(head) if !untied && !weights.has("wte.weight") => (head.clone(), Some(head)),
+            head => (weights.get("wte.weight")?, head),
+        };
         let positions = weights.get("wpe.weight")?;
         let (context, width) = (positions.dim(0)?, positions.dim(1)?);
         ensure!(
@@ -40,11 +52,25 @@ impl Gpt2 {
             "the prompt and --tokens make {capacity} tokens; the model takes {context}"
         );
 
-        let cache = || positions.runtime().zeros([2, heads, capacity, width / heads], F32);
-        let blocks = weights.at("h").numbered().map(|it| Block::load(&it, eps, cache()?));
+        let heads: usize = config.need("n_head")?;
+        let divides = heads > 0 && width.is_multiple_of(heads);
+        ensure!(divides, config.refuse("n_head", "it must divide the width"));
+
+        let block = |(block, depth): (Weights, u32)| {
+            let scale = if by_width { ((width / heads) as f64).sqrt().recip() } else { 1.0 };
+            let scale = if by_depth { scale / f64::from(depth) } else { scale };
+            let cache = positions.runtime().zeros([2, heads, capacity, width / heads], F32)?;
+            Block::load(&block, eps, scale, activation, cache)
+        };
+        let blocks = weights.at("h").numbered(config.get("n_layer")?).zip(1..).map(block);
         let (blocks, norm) =
             (blocks.collect::<Result<_>>()?, LayerNorm::load(&weights.at("ln_f"), eps)?);
-        Ok(Self { tokens: weights.get("wte.weight")?, positions, blocks, norm })
+        Ok(Self { head: head.unwrap_or(tokens.clone()), tokens, positions, blocks, norm })
+    }
+
+    /// The number of logits.
+    pub(crate) fn vocabulary(&self) -> Result<usize> {
+        self.head.dim(0)
     }
 
     /// Takes in `ids`, which stand from position `start` on, and gives the logits of the next token.
@@ -54,22 +80,33 @@ impl Gpt2 {
         for block in &self.blocks {
             x = block.forward(&x, &start)?;
         }
-        self.norm.forward(&x.at(-1)?)?.linear(&self.tokens, None)
+        self.norm.forward(&x.at(-1)?)?.linear(&self.head, None)
     }
 }
 
 impl Block {
-    fn load(weights: &Weights, eps: f64, cache: Tensor) -> Result<Self> {
+    fn load(
+        weights: &Weights,
+        eps: f64,
+        scale: f64,
+        activation: Activation,
+        cache: Tensor,
+    ) -> Result<Self> {
         let linear = |name| Linear::load_transposed(&weights.at(name));
-        Ok(Self {
+        let block = Self {
             attention_norm: LayerNorm::load(&weights.at("ln_1"), eps)?,
             qkv: linear("attn.c_attn")?,
             merge: linear("attn.c_proj")?,
             mlp_norm: LayerNorm::load(&weights.at("ln_2"), eps)?,
             up: linear("mlp.c_fc")?,
             down: linear("mlp.c_proj")?,
+            scale,
+            activation,
             cache,
-        })
+        };
+        // Older checkpoints store the causal mask.
+        weights.check_all_read(&[".attn.bias", ".attn.masked_bias"])?;
+        Ok(block)
     }
 
     fn forward(&self, x: &Tensor, start: &Affine) -> Result<Tensor> {
@@ -78,9 +115,10 @@ impl Block {
         let qkv = qkv.reshape([count, 3, heads, width])?.permute_dims([1, 2, 0, 3])?;
         self.cache.narrow(2, start, count)?.assign(qkv.at(1..)?)?;
         let past = self.cache.narrow(2, 0, start.clone() + count)?;
-        let mixed = qkv.at(0)?.attention(&past.at(0)?, &past.at(1)?, None, true, None)?;
+        let mixed =
+            qkv.at(0)?.attention(&past.at(0)?, &past.at(1)?, None, true, Some(self.scale))?;
 
         let x = (self.merge.forward(&mixed.transpose(0, 1)?.reshape(x.shape())?)? + x)?;
-        self.down.forward(&self.up.forward(&self.mlp_norm.forward(&x)?)?.gelu_tanh()?)? + x
+        self.down.forward(&(self.activation)(&self.up.forward(&self.mlp_norm.forward(&x)?)?)?)? + x
     }
 }

@@ -1,6 +1,7 @@
-//! Text generation with distilgpt2. The decoding step is recorded once, with its position as a
-//! parameter, and replayed for each token.
+//! Text generation with distilgpt2, or any other GPT-2. The decoding step is recorded once, with its
+//! position as a parameter, and replayed for each token.
 
+mod decoding;
 mod gpt2;
 
 use std::io::{IsTerminal, Write, stdout};
@@ -10,9 +11,21 @@ use std::process::ExitCode;
 use anyhow::{Context, Error, Result, ensure};
 use clap::Parser;
 use ndkeel::{DType, Keep, Tensor};
-use ndkeel_examples::{DeviceArgs, ModelFiles, Weights, exit, progress, timed};
+use ndkeel_examples::{DeviceArgs, HubModel, ModelFiles, exit, progress, timed};
 
+use crate::decoding::Decoding;
 use crate::gpt2::Gpt2;
+
+const DEFAULT_MODEL: HubModel = HubModel {
+    name: "distilbert/distilgpt2",
+    files: &[
+        "config.json",
+        "generation_config.json",
+        "model.safetensors",
+        "tokenizer.json",
+        "tokenizer_config.json",
+    ],
+};
 
 /// Prints a prompt and its continuation, which stops early at the model's end-of-text token
 #[derive(Parser)]
@@ -20,16 +33,17 @@ use crate::gpt2::Gpt2;
 struct Args {
     /// The text to continue
     prompt: String,
-    /// The most tokens to add
-    #[arg(long, value_name = "N", default_value_t = 50)]
-    tokens: usize,
-    /// Sample at this temperature [default: take the likeliest token, or 1 with --seed]
+    /// The most tokens to add [default: the model's own limit, or 50]
+    #[arg(long, value_name = "N")]
+    tokens: Option<usize>,
+    /// Sample at this temperature; 0 takes the likeliest token [default: 0 unless the model or
+    /// --seed asks for sampling, and then the model's own, or 1]
     #[arg(long, value_name = "T")]
     temperature: Option<f64>,
     /// Sample with this seed [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// A folder with config.json, tokenizer.json and model.safetensors [default: download them]
+    /// The folder of a GPT-2 [default: download distilgpt2]
     #[arg(long, value_name = "DIR")]
     model: Option<PathBuf>,
     #[command(flatten)]
@@ -41,46 +55,60 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
-    let temperature = args.temperature.or(args.seed.map(|_| 1.0)).unwrap_or(0.0);
-    ensure!(temperature.is_finite() && temperature >= 0.0, "--temperature must be zero or more");
+    let valid = args.temperature.is_none_or(|it| it.is_finite() && it >= 0.0);
+    ensure!(valid, "--temperature must be zero or more");
     let rt = args.device.runtime()?;
     rt.seed(args.seed.unwrap_or(0));
-    let files = ModelFiles::new("distilbert/distilgpt2", args.model.as_deref());
-    let (config, tokenizer) = (files.config()?, files.tokenizer()?);
-    let end_of_text = config["eos_token_id"].as_i64();
+    let files = ModelFiles::new(args.model.as_deref(), DEFAULT_MODEL);
+    let (config, (tokenizer, tokenizer_config)) = (files.config("gpt2")?, files.tokenizer()?);
 
-    let prompt = tokenizer.encode_fast(&*args.prompt, false).map_err(Error::from_boxed)?;
-    let mut prompt: Vec<i64> = prompt.get_ids().iter().map(|&id| id.into()).collect();
-    if prompt.is_empty() {
-        prompt.push(end_of_text.context("the prompt is empty")?);
+    let mut ids =
+        tokenizer.encode_fast(&*args.prompt, true).map_err(Error::from_boxed)?.get_ids().to_vec();
+    if ids.is_empty() || tokenizer_config.get("add_bos_token")? == Some(true) {
+        // Older files have an object here, and the same token in `config.json`.
+        let named = tokenizer_config.get::<String>("bos_token").ok().flatten();
+        let start =
+            named.and_then(|name| tokenizer.token_to_id(&name)).or(config.get("bos_token_id")?);
+        let start = start.or(config.list("eos_token_id")?.first().copied());
+        let start =
+            start.context("the text needs a first token, but config.json has no bos_token_id")?;
+        if ids.first() != Some(&start) {
+            ids.insert(0, start);
+        }
     }
-    let capacity = prompt.len().saturating_add(args.tokens);
-    let model =
-        Gpt2::load(&Weights::open(&rt, &files.path("model.safetensors")?)?, &config, capacity)?;
+    let decoding = Decoding::new(&files, &config, args, ids.len())?;
+    let capacity = ids.len().saturating_add(decoding.tokens);
+    let model = Gpt2::load(&files.weights(&rt)?, &config, capacity)?;
 
     let mut out = stdout();
     write!(out, "{}", args.prompt)?;
     timed(|| {
         let (token, position) = (rt.zeros([1], DType::I64)?, rt.integer(0..=capacity - 1)?);
-        let choose = |logits: Tensor| perturb(logits, temperature)?.out(&token).argmax(Keep(0));
-        let (read, _) =
-            rt.record(|| choose(model.forward(&rt.tensor(&prompt, [prompt.len()])?, 0)?))?;
-        let (step, _) = rt.record(|| choose(model.forward(&token, &position)?))?;
+        let seen = rt.zeros([model.vocabulary()?], DType::Bool)?;
+        let choose =
+            |ids: &Tensor, logits| decoding.scores(logits, ids, &seen)?.out(&token).argmax(Keep(0));
+        let prompt =
+            rt.tensor(&ids.iter().map(|&id| i64::from(id)).collect::<Vec<_>>(), [ids.len()])?;
+        let (read, _) = rt.record(|| choose(&prompt, model.forward(&prompt, 0)?))?;
+        let (step, _) = rt.record(|| choose(&token, model.forward(&token, &position)?))?;
 
+        // A token's text may depend on those before it, so it is decoded with them.
+        let decode = |ids: &[u32]| tokenizer.decode(ids, false).map_err(Error::from_boxed);
+        let mut shown = decode(&ids)?.len();
         // On a terminal, the text itself shows the progress.
-        let (bar, mut pending) = ((!out.is_terminal()).then(|| progress(args.tokens)), Vec::new());
-        for n in 0..args.tokens {
-            position.set(prompt.len() + n - 1)?;
+        let bar = (!out.is_terminal()).then(|| progress(decoding.tokens));
+        for n in 0..decoding.tokens {
+            position.set(ids.len() - 1)?;
             if n == 0 { &read } else { &step }.launch()?;
-            let id = token.item::<i64>()?;
-            let ended = Some(id) == end_of_text;
-            pending.extend((!ended).then_some(id as u32));
+            let id = token.item::<i64>()? as u32;
+            let ended = decoding.ends.contains(&id);
+            ids.extend((!ended).then_some(id));
             // A character may take several tokens, and is held back until it is whole.
-            let text = tokenizer.decode(&pending, false).map_err(Error::from_boxed)?;
-            if ended || n + 1 == args.tokens || !text.ends_with(char::REPLACEMENT_CHARACTER) {
-                write!(out, "{text}")?;
+            let text = decode(&ids)?;
+            if ended || n + 1 == decoding.tokens || !text.ends_with(char::REPLACEMENT_CHARACTER) {
+                write!(out, "{}", &text[text.floor_char_boundary(shown)..])?;
                 out.flush()?;
-                pending.clear();
+                shown = text.len();
             }
             if ended {
                 break;
@@ -89,13 +117,4 @@ fn run(args: &Args) -> Result<()> {
         }
         Ok(write!(out, "{}", if out.is_terminal() { "\n" } else { "" })?)
     })
-}
-
-/// Adds Gumbel noise, after which the greatest logit is a sample of `softmax(logits / temperature)`.
-fn perturb(logits: Tensor, temperature: f64) -> ndkeel::Result<Tensor> {
-    if temperature == 0.0 {
-        return Ok(logits);
-    }
-    let uniform = logits.runtime().random_uniform(logits.shape(), 0.0, 1.0, DType::F32)?;
-    logits - (uniform.log()?.negative()?.log()? * temperature)?
 }

@@ -24,11 +24,13 @@ use crate::vocabulary::Vocabulary;
 const LAST_ALPHA: f64 = 0.0001;
 /// How many jobs the reader may be ahead.
 const QUEUE: usize = 8;
+/// word2vec's text format has no extension of its own, but these promise something else.
+const OTHER_FORMATS: &str = "bin bz2 csv gz json kv npy npz pkl pt safetensors tsv xz zip zst";
 
 /// Train word vectors on a text file. The defaults are gensim's.
 #[derive(Parser)]
 struct Options {
-    /// UTF-8 text: one sentence a line, with spaces between its words
+    /// UTF-8, or UTF-16 with a byte-order mark: one sentence a line, with spaces between its words
     corpus: PathBuf,
     /// Where to write the vectors, in word2vec's text format
     #[arg(short, long, value_name = "VECTORS.txt")]
@@ -77,6 +79,12 @@ fn run(options: &Options) -> Result<()> {
     ensure!(options.hs || options.negative > 0, "with --negative 0, only --hs can train");
     ensure!(options.alpha > 0.0 && options.alpha.is_finite(), "--alpha must be above zero");
     ensure!((0.0..=1.0).contains(&options.sample), "--sample must be from 0 to 1");
+    let extension = options.output.extension().unwrap_or_default();
+    ensure!(
+        !OTHER_FORMATS.split(' ').any(|other| extension.eq_ignore_ascii_case(other)),
+        "cannot write a .{} file; the vectors are text, as in vectors.txt",
+        extension.display()
+    );
     let rt = options.device.runtime()?;
     rt.seed(options.seed);
     let corpus = Corpus::open(&options.corpus)?;

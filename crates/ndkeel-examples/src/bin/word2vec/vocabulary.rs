@@ -19,7 +19,7 @@ pub(crate) struct Vocabulary {
     pub(crate) counts: Vec<u64>,
     pub(crate) total: u64,
     /// Each word's number, and its chance of being kept, out of 2³² − 1.
-    entries: AHashMap<Box<[u8]>, (i32, u32)>,
+    entries: AHashMap<Box<str>, (i32, u32)>,
 }
 
 /// Sentences, one after another.
@@ -33,22 +33,17 @@ pub(crate) struct Job {
 
 impl Vocabulary {
     pub(crate) fn count(corpus: &Corpus, min_count: u64, sample: f64) -> Result<Self> {
-        let mut seen = AHashMap::<Vec<u8>, u64>::new();
+        let mut seen = AHashMap::<String, u64>::new();
         corpus.scan(|token| {
             let Token::Word(word) = token else { return Ok(()) };
             match seen.get_mut(word) {
                 Some(count) => *count += 1,
-                None => _ = seen.insert(word.to_vec(), 1),
+                None => _ = seen.insert(word.to_owned(), 1),
             }
             Ok(())
         })?;
         seen.retain(|_, count| *count >= min_count);
-        let frequent = seen.len();
-        let text = |(word, count)| Some((Reverse(count), String::from_utf8(word).ok()?));
-        let mut sorted: Vec<_> = seen.into_iter().filter_map(text).collect();
-        if sorted.len() < frequent {
-            eprintln!("warning: left out {} words that are not UTF-8", frequent - sorted.len());
-        }
+        let mut sorted: Vec<_> = seen.into_iter().map(|(word, n)| (Reverse(n), word)).collect();
         ensure!(!sorted.is_empty(), "no word occurs {min_count} times or more (see --min-count)");
         sorted.sort_unstable();
 
@@ -57,7 +52,7 @@ impl Vocabulary {
         let entries = words.iter().zip(&counts).zip(0..).map(|((word, &count), number)| {
             let rarity = sample * total as f64 / count as f64;
             let chance = if sample > 0.0 { rarity.sqrt() + rarity } else { 1.0 };
-            (word.as_bytes().into(), (number, (chance * f64::from(u32::MAX)) as u32))
+            (word.as_str().into(), (number, (chance * f64::from(u32::MAX)) as u32))
         });
         Ok(Self { entries: entries.collect(), words, counts, total })
     }
