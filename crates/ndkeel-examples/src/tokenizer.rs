@@ -13,7 +13,6 @@ impl ModelFiles {
 
         let config = self.settings("tokenizer_config.json")?;
         config.none_of(&["auto_map"])?;
-        config.only("add_eos_token", &[false])?;
         tokenizer.set_encode_special_tokens(config.get("split_special_tokens")?.unwrap_or(false));
         // These classes take `tokenizer.json` as it is.
         let class = config.get::<String>("tokenizer_class")?;

@@ -144,7 +144,15 @@ fn the_model_says_how_to_start_and_when_to_stop() {
 
     model.write("generation_config.json", "{}");
     model.set("config.json", json!({"bos_token_id": 3}));
-    model.set("tokenizer_config.json", json!({"add_bos_token": true}));
+    let from_c = model.run(GENERATE, &["c", "--tokens", "9"]).unwrap();
+    assert_eq!(model.run(GENERATE, &["", "--tokens", "9"]).unwrap(), from_c[1..]);
+    let template = json!({
+        "type": "TemplateProcessing",
+        "single": [{"SpecialToken": {"id": "c", "type_id": 0}}, {"Sequence": {"id": "A", "type_id": 0}}],
+        "pair": [],
+        "special_tokens": {"c": {"id": "c", "ids": [3], "tokens": ["c"]}},
+    });
+    model.set("tokenizer.json", json!({"post_processor": template}));
     assert_eq!(model.run(GENERATE, &["ab", "--tokens", "21"]).unwrap(), want[1..]);
 }
 

@@ -60,21 +60,13 @@ fn run(args: &Args) -> Result<()> {
     let rt = args.device.runtime()?;
     rt.seed(args.seed.unwrap_or(0));
     let files = ModelFiles::new(args.model.as_deref(), DEFAULT_MODEL);
-    let (config, (tokenizer, tokenizer_config)) = (files.config("gpt2")?, files.tokenizer()?);
+    let (config, (tokenizer, _)) = (files.config("gpt2")?, files.tokenizer()?);
 
     let mut ids =
         tokenizer.encode_fast(&*args.prompt, true).map_err(Error::from_boxed)?.get_ids().to_vec();
-    if ids.is_empty() || tokenizer_config.get("add_bos_token")? == Some(true) {
-        // Older files have an object here, and the same token in `config.json`.
-        let named = tokenizer_config.get::<String>("bos_token").ok().flatten();
-        let start =
-            named.and_then(|name| tokenizer.token_to_id(&name)).or(config.get("bos_token_id")?);
-        let start = start.or(config.list("eos_token_id")?.first().copied());
-        let start =
-            start.context("the text needs a first token, but config.json has no bos_token_id")?;
-        if ids.first() != Some(&start) {
-            ids.insert(0, start);
-        }
+    if ids.is_empty() {
+        let start = config.get("bos_token_id")?.or(config.list("eos_token_id")?.first().copied());
+        ids.push(start.context("the prompt is empty, and config.json has no bos_token_id")?);
     }
     let decoding = Decoding::new(&files, &config, args, ids.len())?;
     let capacity = ids.len().saturating_add(decoding.tokens);
