@@ -219,6 +219,27 @@ fn a_picture_is_prepared_as_the_model_says() {
 }
 
 #[test]
+fn a_picture_is_scaled_across_and_then_down_in_bytes() {
+    let shade = |c: usize, y: usize, x: usize| (c * 90 + y * x * 7) as u8;
+    let pixel = |x: u32, y: u32| image::Rgb([0, 1, 2].map(|c| shade(c, y as usize, x as usize)));
+    let model = resnet();
+    image::RgbImage::from_fn(40, 40, pixel).save(model.path("in.png")).unwrap();
+    let settings = json!({
+        "input_size": [3, 20, 20], "crop_pct": 1, "crop_mode": "squash", "interpolation": "bilinear",
+        "mean": [0, 0, 0], "std": [0.01, 0.01, 0.01],
+    });
+    model.set("config.json", settings);
+    // To halve a side, the triangle's weights are 1, 3, 3 and 1, cut off at the edges.
+    let halve = |at: usize, value: &dyn Fn(usize) -> f64| {
+        let weight = |n: usize| (4.0 - (2.0 * n as f64 - 4.0 * at as f64 - 1.0).abs()).max(0.0);
+        ((0..40).map(|n| weight(n) * value(n)).sum::<f64>() / (0..40).map(weight).sum::<f64>())
+            .round()
+    };
+    let scaled = |c, y, x| halve(y, &|y| halve(x, &|x| shade(c, y, x).into())) / 2.55;
+    assert_close(&classify(&model, "in.png"), &logits(&model, &image(3, 20, scaled)));
+}
+
+#[test]
 fn what_cannot_be_honoured_is_refused_by_name() {
     let (model, _) = transformers_bottleneck();
     let config = json!({

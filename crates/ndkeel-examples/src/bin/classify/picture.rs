@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 use image::imageops::{self, FilterType};
-use image::{DynamicImage, ImageDecoder, ImageReader};
+use image::{DynamicImage, GenericImageView, ImageDecoder, ImageReader, RgbImage, SubImage};
 use ndkeel::{DType, Runtime, Tensor};
 use ndkeel_examples::Settings;
 
@@ -12,6 +12,8 @@ use ndkeel_examples::Settings;
 const LONGEST_RATIO: u32 = 8;
 /// The most that a model may have a picture scaled to.
 const LONGEST_SIDE: u32 = 4096;
+/// The rows that are scaled across at a time, since that takes 16 bytes for each of their pixels.
+const BAND: u32 = 32;
 /// ImageNet's statistics for each channel.
 const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
 const STD: [f32; 3] = [0.229, 0.224, 0.225];
@@ -122,9 +124,13 @@ impl Preparation {
         Ok((centred / rt.tensor(&self.std, [3])?)?.permute_dims([0, 3, 1, 2])?.copy()?)
     }
 
-    fn resize(&self, rgb: &image::RgbImage) -> image::RgbImage {
+    fn resize(&self, rgb: &RgbImage) -> RgbImage {
         if self.squash {
-            return imageops::resize(rgb, self.scaled_side, self.scaled_side, self.filter);
+            return self.resample(
+                rgb.view(0, 0, rgb.width(), rgb.height()),
+                self.scaled_side,
+                self.scaled_side,
+            );
         }
         let short = rgb.width().min(rgb.height()).max(1);
         let [width, height] =
@@ -133,7 +139,18 @@ impl Preparation {
         let middle = imageops::crop_imm(rgb, left, top, width, height);
         let scaled =
             |n: u32| (u64::from(n) * u64::from(self.scaled_side) / u64::from(short)) as u32;
-        imageops::resize(&*middle, scaled(width), scaled(height), self.filter)
+        self.resample(middle, scaled(width), scaled(height))
+    }
+
+    /// Across and then down, with bytes between the two, so that it rounds as Pillow does.
+    fn resample(&self, rgb: SubImage<&RgbImage>, width: u32, height: u32) -> RgbImage {
+        let mut across = RgbImage::new(width, rgb.height());
+        for top in (0..rgb.height()).step_by(BAND as usize) {
+            let band = rgb.view(0, top, rgb.width(), BAND.min(rgb.height() - top));
+            let band = imageops::resize(&*band, width, band.height(), self.filter);
+            imageops::replace(&mut across, &band, 0, top.into());
+        }
+        imageops::resize(&across, width, height, self.filter)
     }
 }
 

@@ -56,7 +56,16 @@ impl ResNet {
         config.only("num_channels", &[3])?;
         config.only("global_pool", &["avg"])?;
         config.none_of(&["auto_map", "quantization_config"])?;
-        config.at("model_args").none_but(&["num_classes", "drop_rate", "drop_path_rate"])
+        let arguments = config.at("model_args");
+        arguments.only("global_pool", &["avg"])?;
+        arguments.only("in_chans", &[3])?;
+        arguments.none_but(&[
+            "global_pool",
+            "in_chans",
+            "num_classes",
+            "drop_rate",
+            "drop_path_rate",
+        ])
     }
 
     pub(crate) fn from_timm(weights: &Weights) -> Result<Self> {
