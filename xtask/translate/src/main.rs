@@ -1,4 +1,7 @@
-//! Translates each WGSL file in a folder to SPIR-V, HLSL and MSL, as wgpu would on each system.
+//! Translates each WGSL file in a folder to SPIR-V, HLSL and MSL, as wgpu would on each system,
+//! and looks for what Direct3D's older compiler would refuse.
+
+mod fxc;
 
 use std::error::Error;
 use std::process::ExitCode;
@@ -11,6 +14,7 @@ type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 fn main() -> Result<ExitCode> {
     let folder = env::args_os().nth(1).ok_or("usage: translate FOLDER")?;
+    check_the_check()?;
     let (mut count, mut doubles, mut failed) = (0, 0, 0);
     for entry in fs::read_dir(folder)? {
         let path = entry?.path();
@@ -38,10 +42,26 @@ fn translate(source: &str, float64: bool) -> Result<()> {
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..<_>::default() }, None)?;
     // The backend uses float64 only on Vulkan.
     if !float64 {
+        fxc::check(&module, &info)?;
         let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..<_>::default() };
         hlsl::Writer::new(String::new(), &options, &<_>::default()).write(&module, &info, None)?;
         let options = msl::Options { lang_version: (2, 3), ..<_>::default() };
         msl::write_string(&module, &info, &options, &<_>::default())?;
+    }
+    Ok(())
+}
+
+/// Fails unless [`fxc::check`] tells the stores that FXC refuses from those that it takes.
+fn check_the_check() -> Result<()> {
+    let stores = [("v[k]", false), ("m[k].x", false), ("a[0][k]", false), ("a[k].x", true)];
+    for (place, allowed) in stores {
+        let source = format!(
+            "fn f() {{ var v: vec4f; var m: mat4x4f; var a: array<vec4f, 4>; \
+             for (var k = 0; k < 4; k++) {{ {place} = 1.0; }} }}"
+        );
+        if translate(&source, false).is_ok() != allowed {
+            return Err(format!("the check for FXC misjudges a store to {place}").into());
+        }
     }
     Ok(())
 }

@@ -52,7 +52,7 @@ fn fetch_$X(problem: Problem, starts: Starts_$X, terms: Walk, first: u32, count:
             let place = starts[fetch][k] + term_offsets(terms, FLAT, own);
             let inside = own < count && (!$IMAGE || all(place.zw < problem.image));
             fetched[fetch].bits[k] = load_bytes$SIZE(plus(problem.$X, select(0u, place[$FACTOR], inside)));
-            fetched[fetch].inside[k] = inside;
+            fetched[fetch].inside = select(fetched[fetch].inside, vec4(inside), vec4(k) == vec4(0u, 1u, 2u, 3u));
         }
     }
     return fetched;

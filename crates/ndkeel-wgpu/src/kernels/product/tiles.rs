@@ -124,7 +124,7 @@ impl Kernel for Tiled {
     fn shader(cases: &[&Self]) -> Shader {
         let Self { tile, factors, packed, flat, image, recipe } = cases[0];
         let output = recipe.dtype(recipe.outputs[0]);
-        let keep = "words[k] = bits.x;".to_owned();
+        let keep = "words = select(words, bits.xxxx, vec4(k) == vec4(0u, 1u, 2u, 3u));".to_owned();
         // A lane that owns whole words of a half-precision output needs no atomics.
         let (stores, one, four) = match (packed, output.size()) {
             (true, 4) => (Stores::Quads, keep, "store_quad(address, words);"),
