@@ -91,6 +91,12 @@ fn divide_$F(a: $F, b: $F) -> $F {
     return a / b;
 }
 
+// WGSL promises nothing for a divisor above 2^126, whose reciprocal is subnormal.
+fn divide_float32(a: f32, b: f32) -> f32 {
+    let scale = select(1.0, 0.25, exponent_float32(b) >= 126);
+    return rounded_float32(a * scale) / rounded_float32(b * scale);
+}
+
 fn floor_float32(x: f32) -> f32 {
     return copysign_float32(floor(x), x);
 }
@@ -146,6 +152,28 @@ fn with_exponent_$F(x: $F, exponent: i32) -> $F {
     let words = words_$F(x);
     let top = (words.x & ~INFINITY_$F) | (u32(exponent + BIAS_$F) << FRACTION_$F);
     return from_words_$F(vec2(top, words.y));
+}
+
+// `x` times two to a power of up to twice the largest exponent.
+fn shifted_$F(x: $F, exponent: i32) -> $F {
+    let whole = clamp(exponent, 2 - 2 * BIAS_$F, 2 * BIAS_$F);
+    let half = whole >> 1u;
+    return rounded_$F(rounded_$F(x * power_of_two_$F(half)) * power_of_two_$F(whole - half));
+}
+
+// The exponent of a unit in which `x` can be squared, and so can a difference in its last place.
+// It is zero from 2^-32 up to 2^32, and for float64, which is not rescaled on any device.
+fn unit_exponent_$F(x: $F) -> i32 {
+    return select(clamp((exponent_$F(x) + 32) & -64, -100, 100), 0, DOUBLE_$F);
+}
+
+fn in_unit_$F(x: $F, exponent: i32) -> $F {
+    return rounded_$F(x * power_of_two_$F(-exponent));
+}
+
+// What takes a number from one unit to another that is no smaller.
+fn unit_ratio_$F(own: i32, wanted: i32) -> $F {
+    return power_of_two_$F(max(own - wanted, 1 - BIAS_$F));
 }
 
 // Long division in binary, in which every subtraction is exact. A subnormal divisor counts as zero.

@@ -75,7 +75,7 @@ fn at_most_$T(a: $T, b: $T) -> bool {
 // Division is only ever unsigned, since drivers disagree about negative operands. The divisor is
 // not zero.
 fn quotient_$I(a: $I, b: $I) -> $I {
-    let size = $I(u32(abs(a)) / u32(abs(b)));
+    let size = $I(magnitude_$I(a) / magnitude_$I(b));
     return select(size, $I() - size, (a < $I()) != (b < $I()));
 }
 
@@ -97,6 +97,11 @@ fn quotient_uint64(a: uint64, b: uint64) -> uint64 {
         whole = add_uint64(whole, whole) | vec2(u32(fits), 0u);
     }
     return whole;
+}
+
+// GLSL has no `abs` of an unsigned number, and Mesa takes that of the signed one instead.
+fn magnitude_$I(x: $I) -> u32 {
+    return select(u32(x), 0u - u32(x), x < $I());
 }
 
 fn magnitude_int64(x: int64) -> uint64 {

@@ -5,6 +5,7 @@ mod failures;
 mod helpers;
 mod launches;
 mod limits;
+mod magnitudes;
 mod sharing;
 mod sums;
 
@@ -14,6 +15,11 @@ use ndkeel_wgpu::Options;
 /// A runtime that may not fall back to the host, or none on a machine with no adapter.
 fn open(options: Options) -> Option<Runtime> {
     ndkeel_testkit::present("gpu", Runtime::builder().gpu(options).strict(true).build())
+}
+
+/// A runtime on each adapter, for what one driver alone gets wrong.
+fn every_adapter() -> impl Iterator<Item = Runtime> {
+    (0..ndkeel_wgpu::adapters().len().max(1)).filter_map(|index| open(Options::new().index(index)))
 }
 
 #[derive(Debug)]

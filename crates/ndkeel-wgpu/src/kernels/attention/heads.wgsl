@@ -2,8 +2,11 @@
 
 alias Real = $REAL;
 
-// The score of a key that a query may not see. It is finite, so that differences stay numbers.
-const HIDDEN = Real($LOWEST);
+// The peak of no scores. It is finite, so that differences stay numbers.
+const LOWEST = Real($LOWEST);
+// Each key that a query sees adds this to its total, to tell scores that all overflowed downward
+// from none. Any other total is at least one.
+const TRACE = Real(0x1p-80);
 
 struct Matrix {
     start: Address,
@@ -17,7 +20,7 @@ struct Head {
     key: Matrix,
     value: Matrix,
     mask: Matrix,
-    // Where a part of the keys leaves the logarithm of each query's total weight.
+    // Where a part of the keys leaves each query's peak and total weight.
     weight: Matrix,
     queries: u32,
     keys: u32,
@@ -25,6 +28,9 @@ struct Head {
     value_width: u32,
     // Query `i` sees the keys below `horizon + i`.
     horizon: i32,
+    // The scale in two factors. A power of two goes into the query, so that no sum overflows before
+    // it is scaled down.
+    early_scale: Real,
     scale: Real,
 }
 
@@ -49,7 +55,8 @@ fn read_head(task: u32, group: u32) -> Head {
     let tokens = read_pair(&at);
     let widths = read_pair(&at);
     let horizon = i32(read_word(&at));
-    return Head(output, query, key, value, mask, weight, tokens.x, tokens.y, widths.x, widths.y, horizon, read_$REAL(&at));
+    let early_scale = read_$REAL(&at);
+    return Head(output, query, key, value, mask, weight, tokens.x, tokens.y, widths.x, widths.y, horizon, early_scale, read_$REAL(&at));
 }
 
 fn cell(matrix: Matrix, row: u32, column: u32) -> Address {
@@ -69,13 +76,15 @@ fn sees(head: Head, query: u32, key: u32) -> bool {
 }
 
 fn store_element(head: Head, query: u32, column: u32, sum: Real, total: Real) {
-    store_$OUT(cell(head.output, query, column), select(sum / total, 0.0, equals_$REAL(total, 0.0)));
+    let overflowed = !$PARTIAL && total < 0.5;
+    let mean = select(sum / total, nan_$REAL(), overflowed);
+    store_$OUT(cell(head.output, query, column), select(mean, 0.0, equals_$REAL(total, 0.0)));
 }
 
 fn store_weight(head: Head, query: u32, peak: Real, total: Real) {
     if $PARTIAL {
-        let weight = select(peak + log_$REAL(total), HIDDEN, equals_$REAL(total, 0.0));
-        store_$REAL(cell(head.weight, query, 0u), weight);
+        store_$REAL(cell(head.weight, query, 0u), peak);
+        store_$REAL(cell(head.weight, query, 1u), total);
     }
 }
 

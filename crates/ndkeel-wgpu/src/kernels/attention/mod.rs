@@ -1,8 +1,8 @@
 //! Attention with no score matrix in memory.
 //!
 //! Lengths and widths are in a task's record, so jobs of differing lengths share a dispatch. Many
-//! keys are cut into parts, each of which gives an output and the logarithm of its total weight.
-//! The parts' outputs are then averaged by the softmax of those logarithms.
+//! keys are cut into parts, each of which gives an output, its largest score and its total weight.
+//! The parts' outputs are then averaged by their shares of the whole weight.
 
 use ndkeel_core::{DType, Result, Shape, ensure};
 use ndkeel_ops::PairReduction;
@@ -76,7 +76,7 @@ pub(super) fn attention(
 
     let mut shape: Shape = [parts.len()].iter().chain(out.shape().iter()).copied().collect();
     let partial = kernel.partial.then(|| lowering.scratch(dtype.compute(), &shape)).transpose()?;
-    shape[rank] = 1;
+    shape[rank] = 2;
     let weights = kernel.partial.then(|| lowering.scratch(dtype.compute(), &shape)).transpose()?;
     for (number, part) in parts.iter().enumerate() {
         let own = |all: &Option<Operand>| all.as_ref().map(|all| all.at(0, number)).transpose();
@@ -90,9 +90,11 @@ pub(super) fn attention(
     }
 
     let (Some(partial), Some(weights)) = (partial, weights) else { return Ok(()) };
+    shape[rank] = 1;
     let shares = lowering.scratch(dtype.compute(), &shape)?;
     lowering.barrier();
-    Fold::new(Kind::Softmax, 1).lower(lowering, &shares, &[weights])?;
+    let peaks_and_totals = [weights.narrow(rank, 0, 1)?, weights.narrow(rank, 1, 1)?];
+    Fold::new(Kind::Shares, 1).lower(lowering, &shares, &peaks_and_totals)?;
     lowering.barrier();
     let factors = [partial.clone(), shares.broadcast_to(partial.shape())?];
     Fold::new(Kind::Pair(PairReduction::Dot), 1).lower(lowering, &out.expand_dims(0)?, &factors)
@@ -129,7 +131,8 @@ impl Attention {
             }
             task.word(queries).word(inputs[1].shape()[tokens]).word(inputs[1].shape()[tokens + 1]);
             task.word(value_width).signed(horizon + origin[tokens] as isize);
-            task.number(scale, self.dtype.compute());
+            let early = scale.abs().log2().floor().clamp(-64.0, 0.0).exp2();
+            task.number(early, self.dtype.compute()).number(scale / early, self.dtype.compute());
             Ok(())
         })
     }
@@ -146,7 +149,10 @@ impl Kernel for Attention {
         Shader::new([include_str!("heads.wgsl"), body].concat(), lanes, Stores::of(output))
             .with("$PANELS", panels.unwrap_or(0))
             .with("$KEYS", SINGLE_KEYS)
-            .with("$LOWEST", if dtype == DType::F64 { "-1e308" } else { "-3e38" })
+            .with(
+                "$LOWEST",
+                if dtype == DType::F64 { "-0x1.fffffffffffffp1023" } else { "-0x1.fffffep127" },
+            )
             .with("$MASKED", masked)
             .with("$PARTIAL", partial)
             .with_dtype("$REAL", dtype.compute())

@@ -28,13 +28,13 @@ fn run(task: u32, group: u32, lane: u32) {
     let query = group % head.queries;
     let keys = visible_keys(head, query);
 
-    var peak = HIDDEN;
+    var peak = LOWEST;
     for (var first = 0u; first < keys; first += LANES / TEAM) {
         let key = first + lane / TEAM;
         var sum = Real();
         for (var column = lane % TEAM; column < head.width; column += TEAM) {
             let element = load_$IN(cell(head.key, min(key, keys - 1u), column));
-            sum += load_$IN(cell(head.query, query, column)) * element;
+            sum += rounded_$REAL(load_$IN(cell(head.query, query, column)) * head.early_scale) * element;
         }
         exchange[lane] = sum;
         workgroupBarrier();
@@ -42,7 +42,7 @@ fn run(task: u32, group: u32, lane: u32) {
             for (var mate = 1u; mate < TEAM; mate++) {
                 sum += exchange[lane + mate];
             }
-            scores[key] = select(HIDDEN, sum * head.scale, sees(head, query, key));
+            scores[key] = select(LOWEST, sum * head.scale, sees(head, query, key));
             peak = max(peak, scores[key]);
         }
         workgroupBarrier();
@@ -51,8 +51,9 @@ fn run(task: u32, group: u32, lane: u32) {
 
     var total = Real();
     for (var key = lane; key < keys; key += LANES) {
-        scores[key] = select(exp_$REAL(scores[key] - peak), 0.0, equals_$REAL(scores[key], HIDDEN));
-        total += scores[key];
+        let seen = sees(head, query, key);
+        scores[key] = select(0.0, exp_$REAL(scores[key] - peak), seen);
+        total += scores[key] + select(Real(), TRACE, seen);
     }
     total = combine(lane, total, false);
     if lane == 0u {

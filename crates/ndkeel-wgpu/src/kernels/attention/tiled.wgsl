@@ -39,7 +39,7 @@ fn run(task: u32, group: u32, lane: u32) {
     let y = lane / GRID;
     let query = first_query + 4u * y;
 
-    var peak = vec4(HIDDEN);
+    var peak = vec4(LOWEST);
     // Of the keys that this lane scores.
     var total = vec4(0.0);
     var sums = array<mat4x4<f32>, PANELS>();
@@ -49,7 +49,7 @@ fn run(task: u32, group: u32, lane: u32) {
         for (var column = 0u; column < head.width; column += SIDE) {
             for (var row = y; row < SIDE; row += GRID) {
                 let place = vec2(row, column + 4u * x);
-                near[row * PITCH + x] = load_four(head.query, place + vec2(first_query, 0u), vec2(head.queries, head.width));
+                near[row * PITCH + x] = load_four(head.query, place + vec2(first_query, 0u), vec2(head.queries, head.width)) * head.early_scale;
                 far[row * PITCH + x] = load_four(head.key, place + vec2(first_key, 0u), vec2(keys, head.width));
             }
             workgroupBarrier();
@@ -64,11 +64,13 @@ fn run(task: u32, group: u32, lane: u32) {
         }
 
         var highest = peak;
+        var scaled: array<vec4<f32>, 4>;
+        var seen: array<vec4<bool>, 4>;
         for (var k = 0u; k < 4u; k++) {
             let key = first_key + x + k * GRID;
-            let seen = vec4(sees(head, query, key), sees(head, query + 1u, key), sees(head, query + 2u, key), sees(head, query + 3u, key));
-            scores[k] = select(vec4(HIDDEN), scores[k] * head.scale, seen);
-            highest = max(highest, scores[k]);
+            seen[k] = vec4(sees(head, query, key), sees(head, query + 1u, key), sees(head, query + 2u, key), sees(head, query + 3u, key));
+            scaled[k] = select(vec4(LOWEST), scores[k] * head.scale, seen[k]);
+            highest = max(highest, scaled[k]);
         }
         exchange[lane] = highest;
         workgroupBarrier();
@@ -79,10 +81,9 @@ fn run(task: u32, group: u32, lane: u32) {
         peak = highest;
         total *= fade;
         for (var k = 0u; k < 4u; k++) {
-            let hidden = bitcast<vec4<u32>>(scores[k]) == bitcast<vec4<u32>>(vec4(HIDDEN));
-            let weights = select(exp(scores[k] - peak), vec4(0.0), hidden);
+            let weights = select(vec4(0.0), exp(scaled[k] - peak), seen[k]);
             near[(x + k * GRID) * PITCH + y] = weights;
-            total += weights;
+            total += weights + select(vec4(0.0), vec4(TRACE), seen[k]);
         }
 
         for (var panel = 0u; panel < PANELS; panel++) {

@@ -39,6 +39,7 @@ pub(crate) fn reduce(
         Reduction::Norm(1.0) => (Kind::Norm1, 0.0),
         Reduction::Norm(2.0) => (Kind::Norm2, 0.0),
         Reduction::Norm(f64::INFINITY) => (Kind::NormInfinity, 0.0),
+        Reduction::Norm(order) if order.abs() < 1.0 => (Kind::FractionalNorm, order),
         Reduction::Norm(order) => (Kind::Norm, order),
         Reduction::All => (Kind::All, 0.0),
         Reduction::Any => (Kind::Any, 0.0),

@@ -182,7 +182,7 @@ impl Planner<'_> {
             }
         }
         let totals = self.states(lowering, &self.only(false, self.shape))?;
-        let inputs = &whole.inputs[..1];
+        let inputs = &whole.inputs[..1 + usize::from(self.rule.kind.pairs())];
         self.reduce(lowering, Pass { inputs, sink: Sink::State, output: &totals, ..whole })?;
         lowering.barrier();
         Pass { source: Source::Nothing, ..whole }.pieces(lowering, &totals, |lowering, piece| {

@@ -13,6 +13,9 @@ use crate::wgsl::{cast, name};
 pub(in crate::kernels) enum Kind {
     Sum,
     Product,
+    /// A product in float32 as its significand and its tag, which are the two words of a uint64.
+    /// The terms are floats, or such words again.
+    SplitProduct,
     /// The sum over `p`.
     Mean,
     /// Minus infinity for no terms.
@@ -29,6 +32,8 @@ pub(in crate::kernels) enum Kind {
     NormInfinity,
     /// Of order `p`, whose reciprocal is `q`.
     Norm,
+    /// The same for an order between -1 and 1, whose powers cannot overflow.
+    FractionalNorm,
     All,
     Any,
     CountNonzero,
@@ -36,6 +41,8 @@ pub(in crate::kernels) enum Kind {
     Pair(PairReduction),
     Softmax,
     LogSoftmax,
+    /// The share of each part of attention's keys, given its largest score and its total weight.
+    Shares,
     /// `p` is the number of terms, and `q` is added under the root.
     LayerNorm,
     RmsNorm,
@@ -53,7 +60,11 @@ pub(super) struct Rule {
 type Monoid = (&'static str, usize);
 
 const SUM: Monoid = ("sum", 1);
-const SUMS: Monoid = ("sums", 3);
+const TWO_SUMS: Monoid = ("sums", 2);
+const FOUR_SUMS: Monoid = ("sums", 4);
+const SQUARES: Monoid = ("squares", 2);
+const PRODUCTS: Monoid = ("products", 4);
+const POWERS: Monoid = ("powers", 3);
 const PRODUCT: Monoid = ("product", 2);
 const LARGEST: Monoid = ("largest", 2);
 const SMALLEST: Monoid = ("smallest", 2);
@@ -63,11 +74,14 @@ const EXPONENTIALS: Monoid = ("exponentials", 2);
 
 const PLAIN: &str = "tagged_$A(x, 0u)";
 const RANKED: &str = "tagged_$A(x, ~index)";
-const SQUARE: &str = "tagged_$A(x * x, 0u)";
+const SQUARE: &str = "square_$A(x)";
+const FACTOR: &str = "factor_$A(x, 0)";
 const NONZERO: &str = "tagged_$A(vec2($NONZERO, 0u), 0u)";
 const MOMENT: &str = "moments_$A(x, $EXCESS)";
 const EXPONENTIAL: &str = "pack_$A(x, 1.0, 0.0, 0.0)";
 const FIRST: &str = "first_$A(state)";
+const ROOT: &str = "shifted_$A(sqrt_$A(s.x), unit_exponent_$A(s.y))";
+const SPLIT: &str = "vec2(state[0].x, state[1].x)";
 const POSITION: &str = "vec2(~state[1].x, 0u)";
 
 impl Kind {
@@ -77,8 +91,10 @@ impl Kind {
         use PairReduction::{Cosine, Dot, Euclidean, Hamming, Manhattan};
         match self {
             Self::Sum => (SUM, PLAIN, FIRST),
-            Self::Product => (PRODUCT, "tagged_$A(x, 1u)", "product_$A(state)"),
-            Self::Mean => (SUM, PLAIN, "s.x / p"),
+            Self::Product => (PRODUCT, FACTOR, "product_$A(state)"),
+            Self::SplitProduct if input.is_float() => (PRODUCT, FACTOR, SPLIT),
+            Self::SplitProduct => (PRODUCT, "State(a.xx, a.yy, vec2(0u), vec2(0u))", SPLIT),
+            Self::Mean => (TWO_SUMS, "with_spares_$A(x, 0.0)", "mean_$A(s, p)"),
             Self::Max if input.is_float() => (KEYS, "keyed_$A(x)", "unkeyed_$A(state)"),
             Self::Min if input.is_float() => {
                 (KEYS, "keyed_$A(negate_$A(x))", "negate_$A(unkeyed_$A(state))")
@@ -87,30 +103,33 @@ impl Kind {
             Self::Min => (SMALLEST, RANKED, FIRST),
             Self::ArgMax => (LARGEST, RANKED, POSITION),
             Self::ArgMin => (SMALLEST, RANKED, POSITION),
-            Self::Variance => (MOMENTS, MOMENT, "s.w / p"),
-            Self::Deviation => (MOMENTS, MOMENT, "sqrt_$A(s.w / p)"),
+            Self::Variance => (MOMENTS, MOMENT, "shifted_$A(s.w / p, 2 * unit_exponent_$A(s.y))"),
+            Self::Deviation => {
+                (MOMENTS, MOMENT, "shifted_$A(sqrt_$A(s.w / p), unit_exponent_$A(s.y))")
+            }
             Self::LogSumExp => (EXPONENTIALS, EXPONENTIAL, "s.x + log_$A(s.y)"),
             Self::Norm1 => (SUM, "tagged_$A(abs(x), 0u)", FIRST),
-            Self::Norm2 => (SUM, SQUARE, "sqrt_$A(s.x)"),
+            Self::Norm2 => (SQUARES, SQUARE, ROOT),
             Self::NormInfinity => (LARGEST, "tagged_$A(abs_$A(x), 1u)", FIRST),
-            Self::Norm => (SUM, "tagged_$A(pow_$A(abs_$A(x), p), 0u)", "pow_$A(s.x, q)"),
+            Self::Norm => {
+                (POWERS, "power_$A(x, p)", "pow_$A(s.x, q) * select(s.y, 1.0, equals_$A(s.x, 0.0))")
+            }
+            Self::FractionalNorm => (SUM, "tagged_$A(pow_$A(abs_$A(x), p), 0u)", "pow_$A(s.x, q)"),
             Self::All => {
                 (SUM, "tagged_$A(vec2(1u - $NONZERO, 0u), 0u)", "u32(all(state[0] == vec2(0u)))")
             }
             Self::Any => (SUM, NONZERO, "u32(any(state[0] != vec2(0u)))"),
             Self::CountNonzero => (SUM, NONZERO, FIRST),
             Self::Pair(Dot) => (SUM, "tagged_$A(x * y, 0u)", FIRST),
-            Self::Pair(Euclidean) => (SUM, "tagged_$A((x - y) * (x - y), 0u)", "sqrt_$A(s.x)"),
+            Self::Pair(Euclidean) => (SQUARES, "square_$A(x - y)", ROOT),
             Self::Pair(Manhattan) => (SUM, "tagged_$A(abs(x - y), 0u)", FIRST),
             Self::Pair(Hamming) => (SUM, "tagged_$A($A(u32(!equals_$A(x, y))), 0u)", "s.x / p"),
             Self::Pair(Cosine) => (
-                SUMS,
-                "pack_$A(x * y, x * x, y * y, 0.0)",
+                PRODUCTS,
+                "products_$A(x, y)",
                 "select(s.x / sqrt_$A(s.y) / sqrt_$A(s.z), 0.0, equals_$A(sqrt_$A(s.y) * sqrt_$A(s.z), 0.0))",
             ),
-            Self::Pair(_) => {
-                (SUMS, "bounds_$A(x, y)", "select(1.0 - s.y / s.x, 0.0, equals_$A(s.x, 0.0))")
-            }
+            Self::Pair(_) => (FOUR_SUMS, "bounds_$A(x, y)", "jaccard_$A(s)"),
             Self::Softmax => (
                 EXPONENTIALS,
                 EXPONENTIAL,
@@ -121,10 +140,17 @@ impl Kind {
                 EXPONENTIAL,
                 "pack_$A(s.x, select(nan_$A(), log_$A(s.y), is_finite_$A(s.x)), 0.0, 0.0)",
             ),
-            Self::LayerNorm => {
-                (MOMENTS, MOMENT, "pack_$A(1.0 / sqrt_$A(s.w / p + q), s.y, s.z, 0.0)")
-            }
-            Self::RmsNorm => (SUM, SQUARE, "tagged_$A(1.0 / sqrt_$A(s.x / p + q), 0u)"),
+            Self::Shares => (
+                EXPONENTIALS,
+                "pack_$A(x, y, 0.0, 0.0)",
+                "pack_$A(s.x, inverse_total_$A(s.y), 0.0, 0.0)",
+            ),
+            Self::LayerNorm => (MOMENTS, MOMENT, "normaliser_$A(s, p, q)"),
+            Self::RmsNorm => (
+                SQUARES,
+                SQUARE,
+                "pack_$A(inverse_root_$A(s.x / p, q, unit_exponent_$A(s.y)), s.y, 0.0, 0.0)",
+            ),
         }
     }
 
@@ -134,8 +160,9 @@ impl Kind {
         match self {
             Self::Softmax => Some("exp_$A(x - s.x) * s.y"),
             Self::LogSoftmax => Some("rounded_$A(x - s.x) - s.y"),
-            Self::LayerNorm => Some("(rounded_$A(x - s.y) - s.z) * s.x * y + z"),
-            Self::RmsNorm => Some("x * s.x * y"),
+            Self::Shares => Some("select(exp_$A(x - s.x) * y * s.y, 0.0, equals_$A(y, 0.0))"),
+            Self::LayerNorm => Some("normalised_$A(x, s) * y + z"),
+            Self::RmsNorm => Some("rounded_$A(in_unit_$A(x, unit_exponent_$A(s.y)) * s.x) * y"),
             _ => None,
         }
     }
@@ -143,9 +170,14 @@ impl Kind {
     pub(super) fn inputs(self) -> usize {
         match self {
             Self::LayerNorm => 3,
-            Self::RmsNorm | Self::Pair(_) => 2,
+            Self::RmsNorm | Self::Shares | Self::Pair(_) => 2,
             _ => 1,
         }
+    }
+
+    /// Whether a term is made of two inputs' elements.
+    pub(super) fn pairs(self) -> bool {
+        matches!(self, Self::Pair(_) | Self::Shares)
     }
 
     pub(super) fn gives_position(self) -> bool {
@@ -158,6 +190,7 @@ impl Rule {
         match self.kind {
             Kind::All | Kind::Any => DType::I64,
             Kind::ArgMax | Kind::ArgMin => self.input.compute(),
+            Kind::SplitProduct => DType::F32,
             _ => self.output.compute(),
         }
     }

@@ -1,6 +1,6 @@
 //! The shader of one pass. Rules that share it differ only in the few functions at its centre.
 
-use super::rules::{Kind, Rule};
+use super::rules::Rule;
 use crate::lower::Kernel;
 use crate::wgsl::{Shader, Stores, switch};
 
@@ -111,7 +111,7 @@ impl Kernel for Folding {
             .with("$READS_TERMS", source == Source::Terms)
             .with("$READS_STATES", source == Source::States)
             .with("$RESUMES", resumes)
-            .with("$PAIRS", rules().any(|rule| matches!(rule.kind, Kind::Pair(_))))
+            .with("$PAIRS", rules().any(|rule| rule.kind.pairs()))
             .with("$INPUTS", rules().map(|rule| rule.kind.inputs()).max().unwrap_or(1))
             .with("$LOAD", load)
             .with("$STORE", store)

@@ -10,7 +10,7 @@
             let offsets = term_offsets(terms, $FLAT, min(next + k * teams.size, seat.end - 1u));
             bits[k][0] = load(plus(x, row.x + offsets.x), sizes.x);
             if $INPUTS > 1 {
-                bits[k][1] = load(plus(y, offsets.y), sizes.x);
+                bits[k][1] = load(plus(y, row.y + offsets.y), sizes.x);
             }
             if $INPUTS > 2 {
                 bits[k][2] = load(plus(z, offsets.w), sizes.x);

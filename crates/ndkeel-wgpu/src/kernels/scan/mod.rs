@@ -10,16 +10,21 @@ use super::chunks::gathered_bytes;
 use super::fold::{Fold, Kind};
 use super::teams::Teams;
 use crate::lower::{Cuts, Kernel, Lowering, Operand, Walk};
-use crate::wgsl::{Shader, Stores, cast};
+use crate::wgsl::{Shader, Stores, cast, name};
 
 const LANES: usize = 256;
 /// The most terms that a lane takes from one row. It bounds both the rounding error that the carry
 /// collects and the time for which few rows leave a GPU idle.
 const DEPTH: usize = 64;
 
+/// Holds a [split product](Kind::SplitProduct).
+const SPLIT: DType = DType::U64;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Scan {
-    product: bool,
+    /// `Sum`, `Product` or `SplitProduct`. The terms of one part can overflow float32 though no
+    /// running product does, so those products keep their exponents apart.
+    kind: Kind,
     input: DType,
     output: DType,
 }
@@ -31,11 +36,27 @@ pub(super) fn scan(
     (product, axis): (bool, usize),
 ) -> Result<()> {
     lowering.require(x.dtype())?;
-    let kernel = Scan { product, input: x.dtype(), output: out.dtype() };
+    let kind = match (product, out.dtype().compute()) {
+        (false, _) => Kind::Sum,
+        (true, DType::F32) => Kind::SplitProduct,
+        (true, _) => Kind::Product,
+    };
+    scan_as(lowering, kind, out, x, axis)
+}
+
+fn scan_as(
+    lowering: &mut Lowering<'_>,
+    kind: Kind,
+    out: &Operand,
+    x: &Operand,
+    axis: usize,
+) -> Result<()> {
+    let kernel = Scan { kind, input: x.dtype(), output: out.dtype() };
+    let wide = if kind == Kind::SplitProduct { SPLIT } else { out.dtype().compute() };
     let extent = x.shape()[axis];
     let mut len = DEPTH * arrange(&[out.clone(), x.clone()], axis)?.0.size;
     if x.place().is_none() || out.place().is_none() {
-        len = len.min(gathered_bytes(lowering) / out.dtype().compute().size());
+        len = len.min(gathered_bytes(lowering) / wide.size());
     }
     if extent <= len {
         return kernel.lower(lowering, &[out.clone(), x.clone()], axis);
@@ -49,13 +70,11 @@ pub(super) fn scan(
     let whole = parts(x, 0, seeding)?;
     let mut shape = whole.shape().clone();
     shape[axis + 1] = 1;
-    let wide = out.dtype().compute();
     let (totals, seeds) = (lowering.scratch(wide, &shape)?, lowering.scratch(wide, &shape)?);
-    let kind = if product { Kind::Product } else { Kind::Sum };
     Fold::new(kind, 1 << (axis + 1)).lower(lowering, &totals, &[whole])?;
     lowering.barrier();
     let seeds = seeds.at(axis + 1, 0)?;
-    scan(lowering, &seeds, [&totals.at(axis + 1, 0)?], (product, axis))?;
+    scan_as(lowering, kind, &seeds, &totals.at(axis + 1, 0)?, axis)?;
     lowering.barrier();
 
     kernel.lower(lowering, &[out.narrow(axis, 0, len)?, x.narrow(axis, 0, len)?], axis)?;
@@ -96,12 +115,22 @@ impl Scan {
 
 impl Kernel for Scan {
     fn shader(cases: &[&Self]) -> Shader {
-        let Self { product, input, output } = *cases[0];
-        Shader::new(include_str!("scan.wgsl"), LANES, Stores::of(output))
-            .with("$NEUTRAL", if product { "one" } else { "zero" })
-            .with("$APPLY", if product { "multiply" } else { "add" })
-            .with("$WIDENED", cast("x", input, output.compute()))
-            .with_dtype("$SUM", output.compute())
+        let Self { kind, input, output } = *cases[0];
+        let (sum, widened, narrowed) = match kind {
+            Kind::SplitProduct => (
+                "split",
+                if input == SPLIT { "x" } else { "split_from(factor_float32(x, 0))" }.to_owned(),
+                if output == SPLIT { "value" } else { "product_float32(state_from(value))" },
+            ),
+            _ => (name(output.compute()), cast("x", input, output.compute()), "value"),
+        };
+        let splits = if kind == Kind::SplitProduct { include_str!("split.wgsl") } else { "" };
+        Shader::new([include_str!("scan.wgsl"), splits].concat(), LANES, Stores::of(output))
+            .with("$NEUTRAL", if kind == Kind::Sum { "zero" } else { "one" })
+            .with("$APPLY", if kind == Kind::Sum { "add" } else { "multiply" })
+            .with("$WIDENED", widened)
+            .with("$NARROWED", narrowed)
+            .with("$SUM", sum)
             .with_dtype("$IN", input)
             .with_dtype("$OUT", output)
     }

@@ -49,7 +49,8 @@ fn run(task: u32, group: u32, lane: u32) {
 
         for (var k = 0u; k < 4u; k++) {
             if first + k < seat.end {
-                store_$OUT(plus(output, row.y + (first + k) * strides.y), $APPLY_$SUM(before, running[k]));
+                let value = $APPLY_$SUM(before, running[k]);
+                store_$OUT(plus(output, row.y + (first + k) * strides.y), $NARROWED);
             }
         }
     }
