@@ -25,7 +25,7 @@ impl dyn Slab {
 ///
 /// Every offset and length that `read`, `write` and `zero` get is a multiple of four and lies
 /// inside the slab. They are called with no lock held, and take effect in order with the work on
-/// the device's [`Stream`]. A host allocator needs none of the three.
+/// the device's [`Stream`](crate::Stream). A host allocator needs none of the three.
 pub trait Allocator: Send + Sync + 'static {
     /// A new slab of `bytes` bytes, with any contents. After an `OutOfMemory` error the context
     /// gives back what it can and asks again. It must not allocate from the context.
@@ -69,20 +69,6 @@ pub trait Allocator: Send + Sync + 'static {
         (0..len).step_by(ZEROS.len()).try_for_each(|done| {
             self.write(slab, offset + done, &ZEROS[..ZEROS.len().min(len - done)])
         })
-    }
-}
-
-/// A device's queue of work, which runs in order.
-pub trait Stream: Send + Sync + 'static {
-    /// Waits until all the work is done, and reports any of it that failed.
-    fn synchronize(&self) -> Result<()>;
-
-    /// Starts any work that is held back, and says whether all of it is done. Never waits.
-    fn poll(&self) -> Result<bool>;
-
-    /// Hands all the work to the device, so that none of it will ask a block for its segments.
-    fn flush(&self) -> Result<()> {
-        self.synchronize()
     }
 }
 

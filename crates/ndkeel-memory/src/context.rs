@@ -2,16 +2,45 @@
 
 use std::{
     fmt,
+    ops::Range,
     sync::{Arc, Weak},
 };
 
 use ndkeel_core::{DeviceId, Result, error};
 
 use crate::{
-    Allocator, Block, Generator, HostAllocator, Reclaim, Slots, Stats, Stream,
+    Allocator, Block, Generator, HostAllocator, Reclaim, Slots, Stats,
     borrow::Monitor,
     pool::{Pool, Reservation},
 };
+
+/// A device's queue of work, which runs in order.
+pub trait Stream: Send + Sync + 'static {
+    /// Waits until all the work is done, and reports any of it that failed.
+    fn synchronize(&self) -> Result<()>;
+
+    /// Starts any work that is held back, and says whether all of it is done. Never waits.
+    fn poll(&self) -> Result<bool>;
+
+    /// Hands all the work to the device, so that none of it will ask a block for its segments.
+    fn flush(&self) -> Result<()> {
+        self.synchronize()
+    }
+
+    /// The host is about to replace these bytes of a device's block.
+    fn overwriting(&self, _block: &Block, _bytes: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The host has just read these bytes of a device's block. An error says that they depend on
+    /// work that failed.
+    fn verify(&self, _block: &Block, _bytes: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// The block with this [`id`](Block::id) is gone. The call comes from inside its drop.
+    fn dropped(&self, _id: u64) {}
+}
 
 /// A handle to one device. Clones share everything, and compare equal; two contexts on the same
 /// hardware share nothing.
@@ -162,8 +191,18 @@ impl Context {
         &self.0.monitor
     }
 
-    pub(crate) fn flush(&self) -> Result<()> {
-        self.0.stream.flush()
+    pub(crate) fn stream(&self) -> &dyn Stream {
+        &*self.0.stream
+    }
+}
+
+impl Stream for HostAllocator {
+    fn synchronize(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn poll(&self) -> Result<bool> {
+        Ok(true)
     }
 }
 

@@ -6,7 +6,7 @@ use std::{any::Any, ptr::NonNull};
 use memmap2::{MmapMut, MmapRaw};
 use ndkeel_core::{Error, ErrorKind, Result};
 
-use crate::{Allocator, Slab, Stream, physical};
+use crate::{Allocator, Slab, physical};
 
 /// A cache line, and the widest SIMD register.
 pub(crate) const ALIGNMENT: usize = 64;
@@ -95,16 +95,6 @@ impl Allocator for HostAllocator {
 
     fn is_host(&self) -> bool {
         true
-    }
-}
-
-impl Stream for HostAllocator {
-    fn synchronize(&self) -> Result<()> {
-        Ok(())
-    }
-
-    fn poll(&self) -> Result<bool> {
-        Ok(true)
     }
 }
 

@@ -35,11 +35,11 @@ mod slots;
 mod sync;
 mod workspace;
 
-pub use allocator::{Allocator, Reclaim, Segment, Slab, Stream};
+pub use allocator::{Allocator, Reclaim, Segment, Slab};
 pub use arena::Arena;
 pub use block::{Block, HostView, HostViewMut, Watcher};
 pub use borrow::{Access, Borrow, BorrowSet};
-pub use context::{Charge, Context};
+pub use context::{Charge, Context, Stream};
 pub use generator::{Generator, GeneratorState};
 pub use host::HostAllocator;
 pub use pool::Stats;

@@ -59,9 +59,10 @@ pub trait Backend: Any + Debug + Send + Sync {
         0
     }
 
-    /// Calls `helper` once, with the device's commands if it has such, in order with its other work.
+    /// Calls a job's `helper` once, with the device's commands if it has such, in order with its other work.
     fn with_commands(
         &self,
+        _job: &Job<'_>,
         helper: &mut dyn FnMut(Option<&mut dyn Commands>) -> Result<()>,
     ) -> Result<()> {
         helper(None)

@@ -193,7 +193,7 @@ impl Executor {
 
     fn invoke(&self, helper: &Registered, job: &Job<'_>, key: Key) -> Result<()> {
         let mut invoked = false;
-        self.backend.with_commands(&mut |commands| {
+        self.backend.with_commands(job, &mut |commands| {
             invoked = true;
             helper.invoke(&mut Invocation::new(job, key, commands.map(|it| it as _)))
         })?;

@@ -10,10 +10,11 @@ use ndkeel_ops::random::Key;
 use ndkeel_platform::Commands;
 use ndkeel_surface::{Array, Job};
 
-use crate::{GpuBackend, kernels};
+use crate::jobs::Jobs;
+use crate::lowerings::Method;
 
 pub(crate) struct HelperCommands<'a> {
-    backend: &'a GpuBackend,
+    jobs: &'a Jobs,
     encoder: Option<wgpu::CommandEncoder>,
     /// The buffers that have been lent out, which have to outlive the loans.
     lent: Lent,
@@ -31,50 +32,52 @@ impl Lent {
 }
 
 impl<'a> HelperCommands<'a> {
-    pub(crate) fn new(backend: &'a GpuBackend) -> Self {
-        Self { backend, encoder: None, lent: Lent::default() }
+    pub(crate) fn new(jobs: &'a Jobs) -> Self {
+        Self { jobs, encoder: None, lent: Lent::default() }
     }
 
     /// Submits what the helper has recorded, after all the work that came before it.
-    pub(crate) fn submit(&mut self) -> Result<()> {
+    fn submit(&mut self) -> Result<()> {
         let Some(encoder) = self.encoder.take() else { return Ok(()) };
-        let gpu = &self.backend.gpu;
-        let commands = gpu.guarded(|| encoder.finish())?;
-        gpu.record(|stream| {
-            stream.submit()?;
-            Ok(gpu.guarded(|| stream.submit_buffer(commands)).flatten())
+        let driver = &self.jobs.gpu.driver;
+        let commands = driver.guarded(|| encoder.finish())?;
+        self.jobs.gpu.stream.record(|recorder| {
+            recorder.submit()?;
+            Ok(driver.guarded(|| recorder.submit_buffer(commands)).flatten())
         })?
+    }
+
+    /// Ends the helper's run of a job.
+    pub(crate) fn finish(mut self, job: &Job<'_>) -> Result<()> {
+        if self.encoder.is_none() {
+            return Ok(());
+        }
+        self.submit()?;
+        // With no tasks, this only says that the job's outputs now depend on its inputs.
+        self.jobs.gpu.stream.enqueue(job, <_>::default(), Vec::new())
     }
 }
 
 impl Commands for HelperCommands<'_> {
     fn device(&self) -> &dyn Any {
-        self.backend.device()
+        &self.jobs.gpu.driver.device
     }
 
     fn encoder(&mut self) -> &mut dyn Any {
         let descriptor = wgpu::CommandEncoderDescriptor { label: Some("ndkeel helper") };
         self.encoder
-            .get_or_insert_with(|| self.backend.device().create_command_encoder(&descriptor))
+            .get_or_insert_with(|| self.jobs.gpu.driver.device.create_command_encoder(&descriptor))
     }
 
     fn buffer(&self, array: Array<'_>) -> Result<(&dyn Any, Range<u64>)> {
         let bytes = array.bytes();
         let (buffer, range) =
-            self.backend.locate(&array.block().sub_block(bytes.start, bytes.len())?)?;
+            self.jobs.locate(&array.block().sub_block(bytes.start, bytes.len())?)?;
         Ok((self.lent.keep(&buffer), range))
     }
 
     fn dispatch(&mut self, job: &Job<'_>, source: &str) -> Result<()> {
         self.submit()?;
-        let gpu = &self.backend.gpu;
-        self.backend.enqueue(job, Key::default(), |lowering, work| {
-            kernels::lower_user(lowering, work, source)?;
-            // Compiled now, a mistake is this call's error and not the end of the queue.
-            let mut tasks = lowering.tasks().iter();
-            tasks.try_for_each(|task| {
-                gpu.pipeline(&[task.kernel.clone()].into(), task.slabs.len()).map(drop)
-            })
-        })
+        self.jobs.enqueue(Method::Source(source.to_owned()), job, Key::default())
     }
 }

@@ -9,8 +9,8 @@ use ndkeel_core::{Error, ErrorKind, Result, error};
 use ndkeel_memory::{Access, Block, Borrow};
 use ndkeel_platform::Backend;
 
-use crate::GpuBackend;
-use crate::device::{Gpu, Staging, Transfer, buffer_of};
+use crate::backend::GpuBackend;
+use crate::device::{Gpu, Staging, Suspicion, Transfer, buffer_of};
 
 /// The most bytes in one staging buffer, well inside any device's limit.
 const PIECE: usize = 64 << 20;
@@ -27,6 +27,7 @@ pub struct Download {
     lead: usize,
     len: usize,
     watched: bool,
+    suspicion: Suspicion,
 }
 
 impl GpuBackend {
@@ -34,18 +35,20 @@ impl GpuBackend {
     pub fn download(&self, block: &Block) -> Result<Download> {
         self.context().ensure_same(block.context())?;
         let _borrow = Borrow::take([(block, Access::Read)])?;
-        let mut pieces = Vec::new();
+        let gpu = self.jobs.gpu.clone();
+        gpu.stream.record(|recorder| recorder.drain())?;
+        let (suspicion, mut pieces) = (gpu.stream.faults.suspect(block), Vec::new());
         for segment in block.segments() {
             let end = (segment.offset() + segment.len()).next_multiple_of(4);
             for start in (segment.offset() / 4 * 4..end).step_by(PIECE) {
                 let (slab, len) = (buffer_of(segment.slab())?, PIECE.min(end - start));
-                let staging = self.gpu.staging(len)?;
-                let transfer = self.gpu.start_transfer(&staging, slab, start, len)?;
+                let staging = gpu.readbacks.staging(len)?;
+                let transfer = gpu.readbacks.start_transfer(&staging, slab, start, len)?;
                 pieces.push((staging, transfer));
             }
         }
         let lead = block.segments().next().map_or(0, |segment| segment.offset() % 4);
-        Ok(Download { gpu: self.gpu.clone(), pieces, lead, len: block.len(), watched: false })
+        Ok(Download { gpu, pieces, lead, len: block.len(), watched: false, suspicion })
     }
 }
 
@@ -58,11 +61,13 @@ impl Download {
         })?;
         for (staging, transfer) in mem::take(&mut self.pieces) {
             let lead = mem::take(&mut self.lead);
-            self.gpu.finish_transfer(&staging, &transfer, |piece| bytes.extend(&piece[lead..]))?;
-            self.gpu.recycle(staging);
+            self.gpu
+                .readbacks
+                .finish_transfer(&staging, &transfer, |piece| bytes.extend(&piece[lead..]))?;
+            self.gpu.readbacks.recycle(staging);
         }
         bytes.truncate(self.len);
-        Ok(bytes)
+        self.suspicion.verdict().map(|()| bytes)
     }
 }
 
@@ -70,7 +75,7 @@ impl Future for Download {
     type Output = Result<Vec<u8>>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut task::Context<'_>) -> Poll<Self::Output> {
-        self.gpu.maintain()?;
+        self.gpu.driver.maintain()?;
         let mut transfers = self.pieces.iter().map(|(_, transfer)| transfer);
         if transfers.all(|transfer| transfer.is_over(context.waker())) {
             return Poll::Ready(self.collect());
@@ -78,7 +83,7 @@ impl Future for Download {
         if !mem::replace(&mut self.watched, true) {
             let gpu = self.gpu.clone();
             let transfers: Vec<_> = self.pieces.iter().map(|piece| piece.1.clone()).collect();
-            let watch = move || transfers.iter().for_each(|transfer| gpu.watch(transfer));
+            let watch = move || transfers.iter().for_each(|transfer| gpu.readbacks.watch(transfer));
             let started = thread::Builder::new().name("ndkeel download".into()).spawn(watch);
             started
                 .map_err(|why| error!(Io, "cannot start a thread to wait for the GPU: {why}"))?;

@@ -1,7 +1,7 @@
 //! ndkeel's kernels for any GPU, in WGSL on wgpu.
 //!
 //! A dispatch costs microseconds, which is more than a small op's work. So the shaders here read
-//! their jobs from a table: a launch is one submission, and a wave takes a few dispatches however
+//! their jobs from a table: a wave takes a few dispatches however
 //! many jobs it has. Everything runs within WebGPU's default limits, and none of those limits
 //! reaches the caller.
 //!
@@ -17,20 +17,20 @@
 //! # Ok::<(), ndkeel_core::Error>(())
 //! ```
 //!
-//! A job passes through `kernels`, which `lower` it to tasks; `schedule` groups those into
-//! dispatches; and `device` records and submits them.
+//! A job passes through `kernels`, which `lower` it to tasks that `lowerings` keeps. `device` gives
+//! those their memory, groups them into dispatches, and submits them.
 
 mod adapter;
 mod backend;
 mod commands;
-mod counters;
 mod device;
 mod download;
+mod jobs;
 mod kernels;
 mod lower;
+mod lowerings;
 mod options;
 mod program;
-mod schedule;
 mod sharing;
 mod subgroups;
 mod wgsl;

@@ -8,24 +8,25 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ndkeel_core::Result;
-use ndkeel_memory::Context;
 use ndkeel_ops::random::Key;
 use ndkeel_platform::{Launch, Program, Stage};
+use ndkeel_surface::Job;
 
-use crate::device::{Gpu, Table};
-use crate::kernels;
-use crate::lower::{Lowering, Memory, Operand, Scratch, Task, Tasks, Work};
-use crate::schedule::{Schedule, table_words};
+use crate::device::{
+    Dispatches, Footprint, PlacedTasks, Scheduled, Scratch, Table, place, table_words,
+};
+use crate::jobs::Jobs;
+use crate::lowerings::Method;
 
 /// A table is begun anew after this many words, so that none comes near a binding's limit.
 const PART_WORDS: usize = 4 << 20;
 /// Changes that are closer than this many words go in one copy, which costs less than two.
 const GAP: usize = 64;
 
-struct Lowered {
+struct Entry {
     wave: u32,
-    tasks: Tasks,
-    /// The number of its first task in its part's schedule.
+    tasks: PlacedTasks,
+    /// The number of its first task in its part's dispatches.
     first: usize,
     /// The job whose tasks may take this one's place, and whether they have.
     leader: Option<(usize, bool)>,
@@ -34,18 +35,19 @@ struct Lowered {
 /// Consecutive jobs that share a table.
 struct Part {
     jobs: Range<usize>,
-    schedule: Schedule,
+    dispatches: Dispatches,
+    /// Of each job.
+    footprints: Arc<Vec<Footprint>>,
     table: Option<Table>,
-    /// Whether the schedule no longer fits the tasks.
+    /// Whether the dispatches no longer fit the tasks.
     stale: bool,
     /// The words that the device has yet to get.
     unsent: Vec<Range<usize>>,
 }
 
 pub(crate) struct GpuProgram {
-    gpu: Arc<Gpu>,
-    context: Context,
-    jobs: Vec<Lowered>,
+    device: Arc<Jobs>,
+    jobs: Vec<Entry>,
     /// The jobs that draw new numbers at each launch.
     random: Vec<usize>,
     /// The jobs to lower at the next launch. They stay here if it fails.
@@ -55,13 +57,12 @@ pub(crate) struct GpuProgram {
 }
 
 impl GpuProgram {
-    pub(crate) fn new(gpu: &Arc<Gpu>, context: &Context, stage: Stage<'_>) -> Result<Self> {
+    pub(crate) fn new(device: Arc<Jobs>, stage: Stage<'_>) -> Result<Self> {
         let waves = (0..).zip(stage.waves()).flat_map(|(wave, jobs)| jobs.map(move |_| wave));
-        let unlowered = |wave| Lowered { wave, tasks: Tasks::new(), first: 0, leader: None };
+        let unlowered = |wave| Entry { wave, tasks: PlacedTasks::new(), first: 0, leader: None };
         let is_random = |&n: &usize| stage.job(n).action().draws();
         let mut program = Self {
-            gpu: gpu.clone(),
-            context: context.clone(),
+            device,
             jobs: waves.map(unlowered).collect(),
             random: (0..stage.len()).filter(is_random).collect(),
             pending: Vec::new(),
@@ -73,8 +74,17 @@ impl GpuProgram {
             program.jobs[n].tasks = program.lower(stage, n, Key::default())?;
             words += program.jobs[n].tasks.iter().map(table_words).sum::<usize>();
             if words >= PART_WORDS || n + 1 == stage.len() {
-                let (jobs, schedule, unsent) = (start..n + 1, Schedule::default(), Vec::new());
-                program.parts.push(Part { jobs, schedule, table: None, stale: true, unsent });
+                let (jobs, dispatches, unsent) = (start..n + 1, Dispatches::default(), Vec::new());
+                let footprints =
+                    Arc::new(jobs.clone().map(|n| Footprint::of(&stage.job(n))).collect());
+                program.parts.push(Part {
+                    jobs,
+                    dispatches,
+                    footprints,
+                    table: None,
+                    stale: true,
+                    unsent,
+                });
                 (start, words) = (n + 1, 0);
             }
         }
@@ -82,28 +92,29 @@ impl GpuProgram {
         Ok(program)
     }
 
-    fn lower(&mut self, stage: Stage<'_>, n: usize, key: Key) -> Result<Tasks> {
+    fn lower(&mut self, stage: Stage<'_>, n: usize, key: Key) -> Result<PlacedTasks> {
         let (job, epilogue) = (stage.job(n), stage.epilogue(n));
         if let Some(next) = epilogue {
             self.jobs[next].leader = Some((n, false));
         }
         if job.is_empty() || matches!(self.jobs[n].leader, Some((_, true))) {
-            return Ok(Tasks::new());
+            return Ok(PlacedTasks::new());
         }
-        let work = |n| Work::new(&stage.job(n), key.advance(stage.draw(n)), Operand::of);
-        let offered = epilogue.map(work).transpose()?;
-        let (context, scratch, user) = (&self.context, &mut self.scratch, (self.jobs[n].wave, n));
-        let mut lowering =
-            Lowering::new(&self.gpu.capabilities, Memory::Real { context, scratch, user });
-        lowering.offer_epilogue(offered.as_ref());
-        kernels::lower(&mut lowering, &work(n)?).map_err(|error| job.blame(error))?;
+        let offered = epilogue.map(|next| stage.job(next));
+        let lowered = self.device.lowerings.get(Method::BuiltIn, &job, offered.as_ref());
+        let lowered = lowered.map_err(|error| job.blame(error))?;
+        let arrays = job.arrays().chain(offered.iter().flat_map(Job::arrays));
+        let scratch =
+            |bytes| self.scratch.take(&self.device.context, (self.jobs[n].wave, n), bytes);
+        let tasks = place(&lowered, arrays, key.advance(stage.draw(n)), scratch);
+        let tasks = tasks.map_err(|error| job.blame(error))?;
         if let Some(next) = epilogue {
-            self.jobs[next].leader = Some((n, lowering.took_epilogue()));
+            self.jobs[next].leader = Some((n, lowered.took_epilogue));
         }
-        Ok(lowering.finish())
+        Ok(tasks)
     }
 
-    /// Lowers the pending jobs, and patches the schedules that they still fit.
+    /// Lowers the pending jobs, and patches the dispatches that they still fit.
     fn relower(&mut self, stage: Stage<'_>, key: Key) -> Result<()> {
         for k in 0..self.pending.len() {
             let n = self.pending[k];
@@ -123,7 +134,7 @@ impl GpuProgram {
                 tasks.len() != old.tasks.len() || !pairs().all(|(new, old)| new.fits(old));
             for (k, (new, before)) in pairs().enumerate() {
                 if !part.stale && new.words != before.words {
-                    part.unsent.push(part.schedule.rewrite(old.first + k, new));
+                    part.unsent.push(part.dispatches.rewrite(old.first + k, new));
                 }
             }
             old.tasks = tasks;
@@ -135,21 +146,27 @@ impl GpuProgram {
 
     fn reschedule(&mut self) -> Result<()> {
         for part in self.parts.iter_mut().filter(|part| part.stale) {
-            let mut tasks: Vec<(u32, &Task)> = Vec::new();
-            for job in &mut self.jobs[part.jobs.clone()] {
-                job.first = tasks.len();
-                tasks.extend(job.tasks.iter().map(|task| (job.wave, task)));
+            let mut tasks = Vec::new();
+            for (job, entry) in self.jobs[part.jobs.clone()].iter_mut().enumerate() {
+                entry.first = tasks.len();
+                tasks.extend(entry.tasks.iter().map(|placed| Scheduled {
+                    wave: entry.wave,
+                    job,
+                    placed,
+                }));
             }
-            let schedule = self.gpu.guarded(|| Schedule::new(&self.gpu, &tasks, false))??;
-            let words = schedule.table.len();
-            if part.table.as_ref().is_none_or(|table| table.capacity() < words) {
+            let gpu = &self.device.gpu;
+            let dispatches =
+                gpu.driver.guarded(|| Dispatches::new(&gpu.pipelines, &tasks, false))??;
+            let words = dispatches.table.len();
+            if part.table.as_ref().is_none_or(|table| !table.has_room_for(&dispatches)) {
                 // A table that had to grow once will again, as a sequence gets longer.
                 let spare = if part.table.is_some() { words } else { words / 8 };
-                part.table = Some(Table::new(&self.gpu, words + spare)?);
-                part.schedule.table.clear();
+                part.table = Some(Table::new(&gpu.pipelines, &dispatches, spare)?);
+                part.dispatches.table.clear();
                 part.unsent.clear();
             }
-            let (old, new) = (&part.schedule.table, &schedule.table);
+            let (old, new) = (&part.dispatches.table, &dispatches.table);
             part.unsent.retain_mut(|range| {
                 range.end = range.end.min(words);
                 range.start < range.end
@@ -160,7 +177,7 @@ impl GpuProgram {
                     part.unsent.push(run);
                 }
             }
-            (part.schedule, part.stale) = (schedule, false);
+            (part.dispatches, part.stale) = (dispatches, false);
         }
         Ok(())
     }
@@ -168,6 +185,12 @@ impl GpuProgram {
 
 impl Program for GpuProgram {
     fn launch(&mut self, launch: &Launch<'_>) -> Result<()> {
+        for &n in launch.changed() {
+            let place = self.parts.partition_point(|part| part.jobs.end <= n);
+            let part = &mut self.parts[place];
+            Arc::make_mut(&mut part.footprints)[n - part.jobs.start] =
+                Footprint::of(&launch.stage().job(n));
+        }
         self.pending.extend(launch.changed().iter().chain(&self.random));
         if !self.pending.is_empty() {
             self.relower(launch.stage(), launch.key())?;
@@ -181,14 +204,14 @@ impl Program for GpuProgram {
                 run.end = if near { run.end.max(next.end) } else { run.end };
                 near
             });
-            self.gpu.reserve_uploads(4 * part.unsent.iter().map(Range::len).sum::<usize>());
-            self.gpu.record(|stream| {
-                stream.drain()?;
+            let (stream, thread) = (&self.device.gpu.stream, std::thread::current().id());
+            stream.reserve_uploads(4 * part.unsent.iter().map(Range::len).sum::<usize>());
+            stream.record(|recorder| {
+                recorder.drain()?;
                 part.unsent
                     .drain(..)
-                    .try_for_each(|words| stream.update(table, &part.schedule, words))?;
-                stream.dispatch(table, &part.schedule);
-                Ok(())
+                    .try_for_each(|words| recorder.update(table, &part.dispatches, words))?;
+                recorder.dispatch(table, &part.dispatches, part.footprints.clone(), |_| thread)
             })?;
         }
         Ok(())
@@ -199,7 +222,7 @@ impl Program for GpuProgram {
             return "epilogue".into();
         }
         let mut names: Vec<String> = Vec::new();
-        for name in self.jobs[n].tasks.iter().map(|task| task.kernel.name()) {
+        for name in self.jobs[n].tasks.iter().map(|placed| placed.task.kernel.name()) {
             if !names.contains(&name) {
                 names.push(name);
             }

@@ -3,11 +3,12 @@
 use std::ops::Range;
 
 use ndkeel_core::{Result, ensure, error};
-use ndkeel_memory::{Access, Block, Borrow, Stream};
+use ndkeel_memory::{Access, Block, Borrow};
 use ndkeel_platform::Backend;
 
-use crate::GpuBackend;
-use crate::device::{SLAB_GRANULE, SLAB_USAGE, buffer_of};
+use crate::backend::GpuBackend;
+use crate::device::SLAB_USAGE;
+use crate::lower::VECTOR;
 
 impl GpuBackend {
     /// A block over the whole of an application's buffer, which counts as written.
@@ -20,16 +21,20 @@ impl GpuBackend {
         let (size, missing) = (buffer.size() as usize, SLAB_USAGE.difference(buffer.usage()));
         ensure!(missing.is_empty(), Argument, "the buffer lacks the usages {missing:?}");
         ensure!(
-            size > 0 && size % SLAB_GRANULE == 0,
+            size > 0 && size % VECTOR == 0,
             Argument,
-            "the buffer's size, {size}, is not a positive multiple of {SLAB_GRANULE}"
+            "the buffer's size, {size}, is not a positive multiple of {VECTOR}"
         );
-        let slab = self.gpu.slab(buffer.clone());
+        let gpu = &self.jobs.gpu;
+        let buffer = gpu.driver.handle(buffer);
+        let slab = gpu.slab(buffer.clone());
         let block = self.context().adopt_slab(slab, size)?;
         // Binding it now finds one that is destroyed or foreign before it can spoil a launch.
-        self.gpu.guarded(|| self.gpu.bind(&[buffer].into_iter().collect())).map_err(|refusal| {
-            if self.gpu.healthy().is_ok() { error!(Argument, "{refusal}") } else { refusal }
-        })?;
+        gpu.driver.guarded(|| gpu.pipelines.bind(&[buffer].into_iter().collect())).map_err(
+            |refusal| {
+                if gpu.driver.healthy().is_ok() { error!(Argument, "{refusal}") } else { refusal }
+            },
+        )?;
         Ok(block)
     }
 
@@ -37,21 +42,11 @@ impl GpuBackend {
     ///
     /// It submits all the work so far, so whatever the application submits next sees the results.
     /// The range is the block's only while the block lives. It starts at a multiple of 64 unless
-    /// the block is a sub-block.
+    /// the block is a sub-block. It does not wait, so it cannot report a bad index, as
+    /// `synchronize` does.
     pub fn buffer(&self, block: &Block) -> Result<(wgpu::Buffer, Range<u64>)> {
         let _borrow = Borrow::take([(block, Access::Read)])?;
-        let found = self.locate(block)?;
-        self.gpu.flush().map(|()| found)
-    }
-
-    pub(crate) fn locate(&self, block: &Block) -> Result<(wgpu::Buffer, Range<u64>)> {
-        self.context().ensure_same(block.context())?;
-        let mut segments = block.segments();
-        let count = segments.len();
-        let segment = segments.next().filter(|_| count == 1);
-        let segment =
-            segment.ok_or_else(|| error!(Unsupported, "{block} lies in {count} buffers"))?;
-        let start = segment.offset() as u64;
-        Ok((buffer_of(segment.slab())?.clone(), start..start + segment.len() as u64))
+        let found = self.jobs.locate(block)?;
+        self.jobs.gpu.stream.flush().map(|()| found)
     }
 }

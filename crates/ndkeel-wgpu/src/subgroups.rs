@@ -1,21 +1,24 @@
 //! The helper that ships with this backend: reductions whose workgroups combine their lanes with
 //! subgroup shuffles and one barrier, where the built-in kernel needs eight.
 
-use ndkeel_core::{Result, error};
+use std::sync::Arc;
+
+use ndkeel_core::Result;
 use ndkeel_ops::random::Key;
 use ndkeel_ops::{Action, Op};
-use ndkeel_platform::{Backend, Helper, Invocation, Verdict};
+use ndkeel_platform::{Helper, Invocation, Verdict};
 use ndkeel_surface::Job;
 
-use crate::{GpuBackend, kernels};
+use crate::jobs::Jobs;
+use crate::lowerings::Method;
 
-/// A helper's job shares no dispatch and is lowered at each launch. From this many elements, a
+/// A helper's job shares no dispatch and is queued anew at each launch. From this many elements, a
 /// job fills a GPU alone and those microseconds no longer show.
 const FEWEST_ELEMENTS: usize = 1 << 20;
 /// From this many terms, a row takes a whole workgroup.
 const FEWEST_TERMS: usize = 2048;
 
-pub(crate) struct SubgroupReductions(pub(crate) GpuBackend);
+pub(crate) struct SubgroupReductions(pub(crate) Arc<Jobs>);
 
 impl SubgroupReductions {
     pub(crate) const OPS: [Op; 14] = [
@@ -47,7 +50,7 @@ impl Helper for SubgroupReductions {
         };
         let view = x.view();
         let moving = (0..view.shape().len()).filter(|&axis| view.shape()[axis] > 1);
-        if !self.0.capabilities().subgroups {
+        if !self.0.gpu.driver.capabilities.subgroups {
             Err("the adapter has no subgroups".into())
         } else if view.len() < FEWEST_ELEMENTS {
             Err("a small job is better off sharing a dispatch".into())
@@ -58,16 +61,11 @@ impl Helper for SubgroupReductions {
         {
             Err("neighbouring elements belong to different rows".into())
         } else {
-            self.0.supports(job)
+            self.0.supports(Method::Subgroups, job)
         }
     }
 
     fn invoke(&self, call: &mut Invocation<'_>) -> Result<()> {
-        self.0.enqueue(call.job(), Key::default(), |lowering, work| match work.action {
-            Action::Reduce { kind, axes } => {
-                kernels::reduce(lowering, work.output(), work.last(), (kind, axes), true)
-            }
-            other => Err(error!(Unsupported, "{other:?} is not a reduction")),
-        })
+        self.0.enqueue(Method::Subgroups, call.job(), Key::default())
     }
 }

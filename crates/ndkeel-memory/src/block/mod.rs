@@ -202,7 +202,7 @@ impl Block {
             held => held?,
         };
         if self.is_allocated() {
-            self.context().flush()?;
+            self.context().stream().flush()?;
         }
         self.state().mark_freed();
         drop(held);
@@ -296,8 +296,12 @@ impl Drop for Node {
     #[inline]
     fn drop(&mut self) {
         self.storage.release(self.context.pool(), self.len);
+        let id = *self.id.get_mut();
+        if id != 0 {
+            self.context.stream().dropped(id);
+        }
         for watcher in self.watchers.get_mut().iter().filter_map(Weak::upgrade) {
-            watcher.dropped(*self.id.get_mut());
+            watcher.dropped(id);
         }
     }
 }

@@ -84,6 +84,7 @@ impl Block {
         }
         let pool = self.context().pool();
         let _span = tracing::debug_span!("download", bytes = into.len()).entered();
+        let bytes = offset..offset + into.len();
         let mut rest = into;
         for segment in self.storage().clip(self.offset() + offset, rest.len()) {
             let into = rest.split_off_mut(..segment.len).expect("the segments cover the range");
@@ -100,7 +101,7 @@ impl Block {
             }
             pool.downloaded.fetch_add(segment.len as u64, Relaxed);
         }
-        Ok(())
+        self.context().stream().verify(self, bytes)
     }
 
     /// # Safety
@@ -118,6 +119,7 @@ impl Block {
         let pool = self.context().pool();
         let ends_root = self.offset() + offset + from.len() == self.root_block().len();
         let _span = tracing::debug_span!("upload", bytes = from.len()).entered();
+        self.context().stream().overwriting(self, offset..offset + from.len())?;
         let mut rest = from;
         for segment in self.storage().clip(self.offset() + offset, from.len()) {
             let from = rest.split_off(..segment.len).expect("the segments cover the range");
@@ -150,6 +152,7 @@ impl Block {
             unsafe { address.write_bytes(0, root.len()) };
             return Ok(());
         }
+        root.context().stream().overwriting(root, 0..root.len())?;
         let allocator = &root.context().pool().allocator;
         root.segments()
             .try_for_each(|it| allocator.zero(it.slab(), it.offset, it.len.next_multiple_of(WORD)))

@@ -5,19 +5,25 @@
 #![allow(unsafe_code)]
 
 use std::collections::VecDeque;
+use std::hash::Hash;
+use std::num::NonZero;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
+use lru::LruCache;
 use ndkeel_core::{Result, error};
 use parking_lot::Mutex;
 use smallvec::SmallVec;
 
-use super::Gpu;
-use super::cache::Cache;
-use crate::lower::AnyKernel;
-use crate::schedule::HEADER;
+use super::driver::Driver;
+use super::gate::{Buffer, Handle};
+use crate::lower::{AnyKernel, VECTOR};
 use crate::wgsl::Shader;
 
+/// The words that a dispatch's header takes as a uniform binding.
+pub(super) const HEADER: usize = 4;
+/// Sharing a dispatch stops at this many slabs, since each one lengthens every load's switch.
+pub(super) const SHARED_SLABS: usize = 6;
 /// A model uses some dozens of pipelines, and a driver keeps up to a megabyte for each.
 const PIPELINES: usize = 256;
 const BIND_GROUPS: usize = 512;
@@ -30,46 +36,57 @@ const MOST_CASES: usize = 96;
 /// The kernels that one shader runs.
 pub(crate) type Cases = Arc<[AnyKernel]>;
 /// The slabs that one dispatch binds.
-pub(crate) type Slabs = SmallVec<[wgpu::Buffer; 6]>;
-pub(super) type BindGroups = Mutex<Cache<Slabs, wgpu::BindGroup>>;
+pub(crate) type Slabs = SmallVec<[Buffer; SHARED_SLABS]>;
+pub(crate) type Pipeline = Handle<wgpu::ComputePipeline>;
 
 /// It stays locked while its pipeline compiles, so that racing threads compile it once.
-type Slot = Mutex<Option<wgpu::ComputePipeline>>;
+type Slot = Mutex<Option<Pipeline>>;
+type Cache<K, V> = Mutex<LruCache<K, V, ahash::RandomState>>;
 
-pub(super) struct Pipelines {
+pub(crate) struct Pipelines {
+    pub(super) driver: Arc<Driver>,
     pub(super) table_layout: wgpu::BindGroupLayout,
+    /// Tiny buffers for the bindings that a shader has and a dispatch does not need.
+    pub(super) fillers: Vec<Buffer>,
     /// By the number of slabs.
     layouts: Vec<OnceLock<(wgpu::BindGroupLayout, wgpu::PipelineLayout)>>,
-    compiled: Mutex<Cache<(Cases, usize), Arc<Slot>>>,
+    compiled: Cache<(Cases, usize), Arc<Slot>>,
     /// The latest first.
     mixtures: Mutex<VecDeque<Cases>>,
-    pub(super) bind_groups: Arc<BindGroups>,
+    bind_groups: Cache<Slabs, Handle<wgpu::BindGroup>>,
+}
+
+fn cache<K: Hash + Eq, V>(capacity: usize) -> Cache<K, V> {
+    let capacity = NonZero::new(capacity).expect("a cache has room");
+    Mutex::new(LruCache::with_hasher(capacity, <_>::default()))
 }
 
 impl Pipelines {
-    pub(super) fn new(device: &wgpu::Device, slabs: usize) -> Self {
+    pub(super) fn new(driver: Arc<Driver>) -> Result<Self> {
         let header = wgpu::BindingType::Buffer {
             ty: wgpu::BufferBindingType::Uniform,
             has_dynamic_offset: true,
             min_binding_size: wgpu::BufferSize::new(4 * HEADER as u64),
         };
-        Self {
-            table_layout: layout(device, [header, storage(true), storage(false)]),
-            layouts: vec![OnceLock::new(); slabs + 1],
-            compiled: Mutex::new(Cache::new(PIPELINES)),
+        let fillers = (2..SHARED_SLABS).map(|_| driver.buffer(VECTOR, wgpu::BufferUsages::STORAGE));
+        Ok(Self {
+            table_layout: driver
+                .guarded(|| layout(&driver.device, [header, storage(true), storage(false)]))?,
+            fillers: fillers.collect::<Result<_>>()?,
+            layouts: vec![OnceLock::new(); driver.capabilities.slabs + 1],
+            compiled: cache(PIPELINES),
             mixtures: Mutex::default(),
-            bind_groups: Arc::new(Mutex::new(Cache::new(BIND_GROUPS))),
-        }
+            bind_groups: cache(BIND_GROUPS),
+            driver,
+        })
     }
-}
 
-impl Gpu {
     /// Shaders that between them run all these kernels of one family.
     ///
     /// Eager work brings a slightly different mixture with each flush. So an earlier shader serves
     /// if it has them all, and a new one takes in the last one's kernels, until the mixture settles.
     pub(crate) fn mixtures(&self, kernels: &[&AnyKernel]) -> Vec<Cases> {
-        let mut known = self.pipelines.mixtures.lock();
+        let mut known = self.mixtures.lock();
         let mixtures = kernels.chunks(MOST_CASES).map(|wanted| {
             let serves = |cases: &Cases| wanted.iter().all(|kernel| cases.contains(kernel));
             let found = known.iter().position(serves).and_then(|position| known.remove(position));
@@ -91,8 +108,8 @@ impl Gpu {
     pub(crate) fn compile_ahead(&self, wanted: &[(&Cases, usize)]) {
         let is_new = |&&(cases, slabs): &&_| self.slot(cases, slabs).lock().is_none();
         let new: Vec<_> = wanted.iter().take(PIPELINES / 2).filter(is_new).collect();
-        // OpenGL has one context, and wgpu panics in a thread that waits long for it.
-        if new.len() < 2 || self.device.adapter_info().backend == wgpu::Backend::Gl {
+        // OpenGL has one context, so its threads would only take turns.
+        if new.len() < 2 || self.driver.api == wgpu::Backend::Gl {
             return;
         }
         let threads = thread::available_parallelism().map_or(1, usize::from).min(new.len());
@@ -113,22 +130,17 @@ impl Gpu {
     }
 
     fn slot(&self, cases: &Cases, slabs: usize) -> Arc<Slot> {
-        let (key, mut compiled) = ((cases.clone(), slabs), self.pipelines.compiled.lock());
-        compiled.get(&key).unwrap_or_else(|| {
-            let slot = Arc::default();
-            compiled.insert(key, Arc::clone(&slot));
-            slot
-        })
+        self.compiled.lock().get_or_insert((cases.clone(), slabs), Arc::default).clone()
     }
 
     /// The pipeline that runs `cases` over this many slabs.
-    pub(crate) fn pipeline(&self, cases: &Cases, slabs: usize) -> Result<wgpu::ComputePipeline> {
-        let slot = self.slot(cases, slabs);
+    pub(crate) fn pipeline(&self, cases: &Cases, slabs: usize) -> Result<Pipeline> {
+        let (_turn, slot) = (self.driver.turn(), self.slot(cases, slabs));
         let mut slot = slot.lock();
         if let Some(pipeline) = &*slot {
             return Ok(pipeline.clone());
         }
-        let most = self.capabilities.slabs;
+        let most = self.driver.capabilities.slabs;
         if !(1..=most).contains(&slabs) {
             return Err(error!(Unsupported, "{:?} needs {slabs} slabs, of {most}", cases[0]));
         }
@@ -138,14 +150,14 @@ impl Gpu {
         };
         let _span = tracing::debug_span!("compile", kernel = label, slabs).entered();
         let pipeline = self.compile(&label, &AnyKernel::shader(cases), slabs)?;
-        Ok(slot.insert(pipeline).clone())
+        Ok(slot.insert(self.driver.handle(pipeline)).clone())
     }
 
     /// Built-in kernels do without two safeguards: the counter that wgpu adds to every loop, which
     /// stops drivers from unrolling it, and the clearing of workgroup memory.
     fn compile(&self, label: &str, shader: &Shader, slabs: usize) -> Result<wgpu::ComputePipeline> {
         let (source, ours) = (shader.link(slabs), shader.is_built_in());
-        self.counters.add(|counters| &counters.pipelines, 1);
+        self.driver.counters.add(|counters| &counters.pipelines, 1);
         if ours {
             crate::wgsl::keep(&source);
         }
@@ -156,12 +168,13 @@ impl Gpu {
         let mut checks = wgpu::ShaderRuntimeChecks::checked();
         checks.force_loop_bounding = !ours;
         let mut messages = Vec::new();
-        let compiled = self.guarded(|| {
+        let compiled = self.driver.guarded(|| {
             // SAFETY: bounds stay checked. Loops lose their bound only in the built-in kernels,
             // whose every loop counts toward a limit that it does not change.
-            let module = unsafe { self.device.create_shader_module_trusted(descriptor, checks) };
+            let module =
+                unsafe { self.driver.device.create_shader_module_trusted(descriptor, checks) };
             messages = pollster::block_on(module.get_compilation_info()).messages;
-            self.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
+            self.driver.device.create_compute_pipeline(&wgpu::ComputePipelineDescriptor {
                 label: Some(label),
                 layout: Some(&self.layouts(slabs).1),
                 module: &module,
@@ -182,40 +195,28 @@ impl Gpu {
     }
 
     /// The bind group of these slabs.
-    pub(crate) fn bind(&self, slabs: &Slabs) -> wgpu::BindGroup {
-        let mut cache = self.pipelines.bind_groups.lock();
-        cache.get(slabs).unwrap_or_else(|| {
-            let resources = slabs.iter().map(wgpu::Buffer::as_entire_binding);
-            let group = self.bind_group(&self.layouts(slabs.len()).0, resources);
-            cache.insert(slabs.clone(), group.clone());
-            group
-        })
+    pub(crate) fn bind(&self, slabs: &Slabs) -> Handle<wgpu::BindGroup> {
+        let make = || {
+            let resources = slabs.iter().map(|slab| slab.as_entire_binding());
+            self.driver.bind_group(&self.layouts(slabs.len()).0, resources)
+        };
+        self.bind_groups.lock().get_or_insert_ref(slabs, make).clone()
     }
 
-    pub(crate) fn bind_group<'a>(
-        &self,
-        layout: &wgpu::BindGroupLayout,
-        resources: impl IntoIterator<Item = wgpu::BindingResource<'a>>,
-    ) -> wgpu::BindGroup {
-        self.counters.add(|counters| &counters.bind_groups, 1);
-        let entries = (0..).zip(resources);
-        let entries: Vec<_> =
-            entries.map(|(binding, resource)| wgpu::BindGroupEntry { binding, resource }).collect();
-        self.device.create_bind_group(&wgpu::BindGroupDescriptor {
-            label: Some("ndkeel"),
-            layout,
-            entries: &entries,
-        })
+    /// Forgets the bind groups that have this slab.
+    pub(super) fn unbind(&self, slab: &Buffer) {
+        self.bind_groups.lock().retain(|slabs, _| !slabs.contains(slab));
     }
 
     fn layouts(&self, slabs: usize) -> &(wgpu::BindGroupLayout, wgpu::PipelineLayout) {
-        self.pipelines.layouts[slabs].get_or_init(|| {
-            let group = layout(&self.device, vec![storage(false); slabs]);
-            let pipeline = self.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
-                label: Some("ndkeel"),
-                bind_group_layouts: &[Some(&self.pipelines.table_layout), Some(&group)],
-                immediate_size: 0,
-            });
+        self.layouts[slabs].get_or_init(|| {
+            let group = layout(&self.driver.device, vec![storage(false); slabs]);
+            let pipeline =
+                self.driver.device.create_pipeline_layout(&wgpu::PipelineLayoutDescriptor {
+                    label: Some("ndkeel"),
+                    bind_group_layouts: &[Some(&self.table_layout), Some(&group)],
+                    immediate_size: 0,
+                });
             (group, pipeline)
         })
     }

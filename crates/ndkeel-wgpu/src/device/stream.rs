@@ -1,27 +1,42 @@
 //! The one order in which everything happens on the device.
 //!
-//! Commands gather in an open encoder until something needs them submitted. Eager jobs wait in a
-//! queue behind that encoder, so that they can be scheduled together. A write to bytes that no
-//! queued job uses, such as a new tensor's, goes ahead of the queue and leaves it whole.
+//! Commands gather in an open encoder until something needs them submitted, or they are enough for
+//! one submission. Eager jobs wait in a queue behind that encoder, so that they can share
+//! dispatches. A write to bytes that no queued job uses, such as a new tensor's, goes ahead of the
+//! queue and leaves it whole.
 
 use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
+use std::sync::Arc;
+use std::thread::{self, ThreadId};
 
+use ahash::AHashMap;
 use ndkeel_core::Result;
 use ndkeel_memory::Block;
+use ndkeel_surface::{Array, Hazards, Job};
+use parking_lot::Mutex;
 
-use super::hazards::Hazards;
+use super::dispatches::{Dispatches, Scheduled, Slice, table_words};
+use super::driver::Driver;
+use super::faults::Faults;
+use super::footprint::Footprint;
+use super::gate::Buffer;
+use super::mapping::Mapping;
+use super::pace::Pace;
+use super::pipelines::Pipelines;
+use super::placement::{PlacedTask, PlacedTasks};
+use super::table::Table;
+use super::tally::Tally;
 use super::timer::Timer;
 use super::uploads::{Chunk, SMALL_CHUNK, SMALL_CHUNKS, Uploads};
-use super::{Gpu, Table};
-use crate::lower::{Operand, Task, Tasks};
-use crate::schedule::{Schedule, table_words};
 
 /// The words in the table that eager jobs use.
 const EAGER_TABLE: usize = 32 << 10;
 /// The queue is flushed at this many words, which leaves room for the headers that it did not count.
 const QUEUED_WORDS: usize = EAGER_TABLE / 2;
+/// About as many tasks that check indices as those words can hold.
+const EAGER_RECORDS: usize = QUEUED_WORDS / 20;
 /// It is also flushed when its jobs write this many bytes: the device then has enough to do, and
 /// the queue is keeping that much memory from reuse.
 const QUEUED_BYTES: usize = 32 << 20;
@@ -30,70 +45,89 @@ const OPEN_COMMANDS: usize = 1024;
 /// The host runs at most this many submissions ahead, since each holds on to memory.
 const IN_FLIGHT: usize = 8;
 
-/// An eager job, lowered.
-pub(crate) struct Queued<'a> {
-    pub(crate) tasks: Tasks,
-    pub(crate) outputs: &'a [Operand],
-    pub(crate) inputs: &'a [Operand],
-    /// What must not be reused before it runs.
-    pub(crate) blocks: Vec<Block>,
-    pub(crate) scratch_bytes: usize,
-}
-
 #[derive(Default)]
 struct Queue {
-    tasks: Vec<(u32, Task)>,
-    hazards: Hazards,
+    /// Each with its wave and its job.
+    tasks: Vec<(u32, usize, PlacedTask)>,
+    /// Of each job.
+    footprints: Vec<Footprint>,
+    threads: Vec<ThreadId>,
+    /// By root block.
+    hazards: AHashMap<u64, Hazards>,
+    /// What must not be reused before the jobs run.
     blocks: Vec<Block>,
     waves: u32,
     words: usize,
     bytes: usize,
 }
 
+impl Queue {
+    fn earliest(&self, array: Array<'_>, written: bool) -> u32 {
+        self.hazards.get(&array.block().root().0).map_or(0, |uses| uses.earliest(array, written))
+    }
+}
+
 #[derive(Default)]
-pub(super) struct State {
+struct State {
     encoder: Option<wgpu::CommandEncoder>,
     commands: usize,
+    pace: Pace,
+    /// The fault reports that the open encoder fills, and their sizes.
+    reports: Vec<(Buffer, usize, Arc<Mapping>)>,
     queue: Queue,
     table: Option<Table>,
     uploads: Uploads,
     in_flight: VecDeque<wgpu::SubmissionIndex>,
-    /// Whether a kernel may have recorded a fault since the last look.
-    may_fault: bool,
+    tally: Option<Tally>,
     timer: Option<Timer>,
     /// Blocks to drop once the lock is released.
     done: Vec<Block>,
 }
 
+pub(crate) struct Stream {
+    pub(crate) faults: Faults,
+    pub(super) driver: Arc<Driver>,
+    pipelines: Arc<Pipelines>,
+    state: Mutex<State>,
+}
+
 /// The stream, locked.
-pub(crate) struct Stream<'a> {
-    gpu: &'a Gpu,
+pub(crate) struct Recorder<'a> {
+    stream: &'a Stream,
     state: &'a mut State,
 }
 
-impl Gpu {
-    pub(super) fn open_stream(&self) -> Result<()> {
+impl Stream {
+    pub(super) fn new(pipelines: Arc<Pipelines>) -> Self {
+        let driver = pipelines.driver.clone();
+        Self { faults: Faults::new(driver.clone()), driver, pipelines, state: Mutex::default() }
+    }
+
+    /// Makes the buffers that always exist, once there is a context to count them.
+    pub(super) fn open(&self) -> Result<()> {
         for _ in 0..SMALL_CHUNKS {
-            let chunk = Chunk::new(self, SMALL_CHUNK)?;
-            self.stream.lock().uploads.add(chunk);
+            let chunk = Chunk::new(&self.driver, SMALL_CHUNK)?;
+            self.state.lock().uploads.add(chunk);
         }
-        let table = Table::new(self, EAGER_TABLE)?;
-        self.stream.lock().table = Some(table);
+        let table = Table::charged(&self.pipelines, EAGER_TABLE, EAGER_RECORDS)?;
+        let tally = Tally::is_needed(&self.driver).then(|| Tally::new(&self.driver)).transpose()?;
+        let mut state = self.state.lock();
+        (state.table, state.tally) = (Some(table), tally);
         Ok(())
     }
 
     /// Adds to the stream. An error loses the commands so far, and so ends the device.
-    pub(crate) fn record<T>(&self, add: impl FnOnce(&mut Stream<'_>) -> Result<T>) -> Result<T> {
-        let mut state = self.stream.lock();
-        let result = self.guarded(|| {
-            let mut stream = Stream { gpu: self, state: &mut state };
-            let result = add(&mut stream)?;
-            if stream.state.commands >= OPEN_COMMANDS {
-                stream.submit_encoder()?;
+    pub(crate) fn record<T>(&self, add: impl FnOnce(&mut Recorder<'_>) -> Result<T>) -> Result<T> {
+        let mut state = self.state.lock();
+        let result = self.driver.guarded(|| {
+            let mut recorder = Recorder { stream: self, state: &mut state };
+            let result = add(&mut recorder)?;
+            if recorder.state.commands >= OPEN_COMMANDS {
+                recorder.submit_encoder()?;
             }
             Ok(result)
         });
-        let result = result.flatten().map_err(|failure| self.fail(failure));
+        let result = result.flatten().map_err(|failure| self.driver.fail(failure));
         let abandoned = result.is_err().then(|| mem::take(&mut state.queue));
         let done = mem::take(&mut state.done);
         drop(state);
@@ -101,109 +135,121 @@ impl Gpu {
         result
     }
 
-    /// Queues an eager job, in the first wave that its operands allow.
-    pub(crate) fn enqueue(&self, job: Queued<'_>) -> Result<()> {
-        self.healthy()?;
-        let writes = job.outputs.iter().flat_map(Operand::footprint).map(|place| (place, true));
-        let reads = job.inputs.iter().flat_map(Operand::footprint).map(|place| (place, false));
-        let uses: smallvec::SmallVec<[_; 4]> = writes.chain(reads).collect();
+    /// Hands everything so far to the device.
+    pub(crate) fn flush(&self) -> Result<()> {
+        self.record(|recorder| recorder.submit())
+    }
 
-        let mut state = self.stream.lock();
+    /// Queues an eager job, in the first wave that its operands allow.
+    pub(crate) fn enqueue(
+        &self,
+        job: &Job<'_>,
+        tasks: PlacedTasks,
+        scratch: Vec<Block>,
+    ) -> Result<()> {
+        self.driver.healthy()?;
+        let (footprint, outputs) = (Footprint::of(job), job.outputs().len());
+        let uses = job.arrays().enumerate().map(|(k, array)| (array, k < outputs));
+
+        let mut state = self.state.lock();
         let queue = &mut state.queue;
-        let earliest =
-            uses.iter().map(|((slab, bytes), writes)| queue.hazards.earliest(slab, bytes, *writes));
-        let wave = earliest.max().unwrap_or(0);
-        for ((slab, bytes), writes) in uses {
-            queue.bytes += if writes { bytes.len() } else { 0 };
-            queue.hazards.note(slab, bytes, writes, wave);
+        let wave =
+            uses.clone().map(|(array, written)| queue.earliest(array, written)).max().unwrap_or(0);
+        for (array, written) in uses {
+            queue.bytes += if written { array.view().len() * array.dtype().size() } else { 0 };
+            queue.hazards.entry(array.block().root().0).or_default().note(array, written, wave);
+            queue.blocks.push(array.block().clone());
         }
         // A job that starts a wave has dispatches to itself, and each has a header.
         if wave >= queue.waves {
             queue.waves = wave + 1;
-            queue.words += job.tasks.len() * self.header_alignment / 4;
+            queue.words += tasks.len() * self.driver.header_alignment;
         }
-        queue.words += job.tasks.iter().map(table_words).sum::<usize>();
-        queue.tasks.extend(job.tasks.into_iter().map(|task| (wave, task)));
-        queue.blocks.extend(job.blocks);
-        queue.bytes += job.scratch_bytes;
+        queue.words += tasks.iter().map(table_words).sum::<usize>().max(1);
+        queue.tasks.extend(tasks.into_iter().map(|task| (wave, queue.footprints.len(), task)));
+        queue.footprints.push(footprint);
+        queue.threads.push(thread::current().id());
+        queue.bytes += scratch.iter().map(Block::len).sum::<usize>();
+        queue.blocks.extend(scratch);
         let full = queue.words >= QUEUED_WORDS || queue.bytes >= QUEUED_BYTES;
         drop(state);
-        if full { self.record(|stream| stream.submit()) } else { Ok(()) }
+        if full { self.flush() } else { Ok(()) }
+    }
+
+    /// Drains the queue if any job in it uses an array that the host is about to write.
+    pub(super) fn order_before_writing(&self, array: Array<'_>) -> Result<()> {
+        let conflicts = self.state.lock().queue.earliest(array, true) > 0;
+        if conflicts { self.record(|recorder| recorder.drain()) } else { Ok(()) }
     }
 
     /// Makes staging memory to suit a write of `bytes`, if the limit allows. Without it the write
     /// only takes more submissions.
     pub(crate) fn reserve_uploads(&self, bytes: usize) {
-        let wanted = self.stream.lock().uploads.wanted(bytes);
-        if let Some(chunk) = wanted.and_then(|size| Chunk::new(self, size).ok()) {
-            self.stream.lock().uploads.add(chunk);
+        let wanted = self.state.lock().uploads.wanted(bytes);
+        if let Some(chunk) = wanted.and_then(|size| Chunk::new(&self.driver, size).ok()) {
+            self.state.lock().uploads.add(chunk);
         }
     }
 }
 
-impl Stream<'_> {
+fn open<'a>(
+    encoder: &'a mut Option<wgpu::CommandEncoder>,
+    driver: &Driver,
+) -> &'a mut wgpu::CommandEncoder {
+    let descriptor = wgpu::CommandEncoderDescriptor { label: Some("ndkeel") };
+    encoder.get_or_insert_with(|| driver.device.create_command_encoder(&descriptor))
+}
+
+impl Recorder<'_> {
     /// The open encoder. What is added to it runs before the queued jobs.
     pub(crate) fn encoder(&mut self) -> &mut wgpu::CommandEncoder {
         self.state.commands += 1;
-        let descriptor = wgpu::CommandEncoderDescriptor { label: Some("ndkeel") };
-        self.state
-            .encoder
-            .get_or_insert_with(|| self.gpu.device.create_command_encoder(&descriptor))
+        open(&mut self.state.encoder, &self.stream.driver)
     }
 
     /// Moves the queued jobs into the encoder.
     pub(crate) fn drain(&mut self) -> Result<()> {
-        let queue = &mut self.state.queue;
+        let (queue, pipelines) = (&mut self.state.queue, &self.stream.pipelines);
+        if queue.footprints.is_empty() {
+            return Ok(());
+        }
         self.state.done.append(&mut queue.blocks);
         queue.hazards.clear();
         (queue.waves, queue.words, queue.bytes) = (0, 0, 0);
-        if queue.tasks.is_empty() {
-            return Ok(());
-        }
-        let tasks: Vec<_> = queue.tasks.iter().map(|(wave, task)| (*wave, task)).collect();
-        let schedule = Schedule::new(self.gpu, &tasks, true)?;
+        let (footprints, threads) =
+            (mem::take(&mut queue.footprints), mem::take(&mut queue.threads));
+        let tasks =
+            queue.tasks.iter().map(|&(wave, job, ref placed)| Scheduled { wave, job, placed });
+        let dispatches = Dispatches::new(pipelines, &tasks.collect::<Vec<_>>(), true)?;
         queue.tasks.clear();
-        let words = schedule.table.len();
-        let kept = self.state.table.take_if(|table| table.capacity() >= words);
+        let words = dispatches.table.len();
+        let kept = self.state.table.take_if(|table| table.has_room_for(&dispatches));
         let transient;
         let table = match &kept {
             Some(table) => table,
             None => {
-                transient = Table::transient(self.gpu, words)?;
+                transient = Table::transient(pipelines, words, dispatches.checked.len())?;
                 &transient
             }
         };
-        self.update(table, &schedule, 0..words)?;
-        self.dispatch(table, &schedule);
+        self.update(table, &dispatches, 0..words)?;
+        self.dispatch(table, &dispatches, Arc::new(footprints), |job| threads[job])?;
         self.state.table = kept.or(self.state.table.take());
         Ok(())
     }
 
-    /// Drains the queue if any job in it uses these bytes.
-    pub(super) fn order_before_writing(
-        &mut self,
-        slab: &wgpu::Buffer,
-        bytes: Range<usize>,
-    ) -> Result<()> {
-        if self.state.queue.hazards.earliest(slab, &bytes, true) > 0 {
-            self.drain()
-        } else {
-            Ok(())
-        }
-    }
-
     /// Adds a write of whole words to the encoder.
     pub(crate) fn upload(&mut self, to: &wgpu::Buffer, offset: usize, bytes: &[u8]) -> Result<()> {
-        let mut done = 0;
+        let (driver, mut done) = (&self.stream.driver, 0);
         while done < bytes.len() {
-            match self.state.uploads.stage(&bytes[done..]).map_err(|why| self.gpu.lost(why))? {
+            match self.state.uploads.stage(&bytes[done..]).map_err(|why| driver.lost(why))? {
                 Some((chunk, start, len)) => {
                     let (start, at) = (start as u64, (offset + done) as u64);
                     self.encoder().copy_buffer_to_buffer(&chunk, start, to, at, len as u64);
                     done += len;
                 }
                 None if self.state.in_flight.is_empty() && self.state.encoder.is_none() => {
-                    return Err(self.gpu.lost("its staging memory never came back"));
+                    return Err(driver.lost("its staging memory never came back"));
                 }
                 None if self.state.in_flight.is_empty() => self.submit_encoder()?,
                 None => self.wait_for_oldest()?,
@@ -212,37 +258,87 @@ impl Stream<'_> {
         Ok(())
     }
 
-    /// Sends some words of a schedule's table to the device.
+    /// Sends some words of a table to the device.
     pub(crate) fn update(
         &mut self,
         table: &Table,
-        of: &Schedule,
+        of: &Dispatches,
         words: Range<usize>,
     ) -> Result<()> {
-        self.gpu.counters.add(|counters| &counters.table_bytes, 4 * words.len());
+        self.stream.driver.counters.add(|counters| &counters.table_bytes, 4 * words.len());
         self.upload(&table.buffer, 4 * words.start, bytemuck::cast_slice(&of.table[words]))
     }
 
-    /// Adds a schedule's dispatches to the encoder. wgpu puts a barrier between those that share a
-    /// slab, so each sees what the earlier ones wrote.
-    pub(crate) fn dispatch(&mut self, table: &Table, schedule: &Schedule) {
-        self.gpu.counters.add(|counters| &counters.dispatches, schedule.dispatches.len());
-        self.state.may_fault |= schedule.checks;
-        let mut timer = self.state.timer.take();
-        let timestamp_writes = timer.as_mut().and_then(Timer::next_pass);
-        let descriptor = wgpu::ComputePassDescriptor { label: Some("ndkeel"), timestamp_writes };
-        let mut pass = self.encoder().begin_compute_pass(&descriptor);
-        for wave in schedule.dispatches.chunk_by(|a, b| a.wave == b.wave) {
-            let _span = tracing::debug_span!("wave", dispatches = wave.len()).entered();
-            for dispatch in wave {
-                pass.set_pipeline(&dispatch.pipeline);
-                pass.set_bind_group(0, &table.group, &[dispatch.header]);
-                pass.set_bind_group(1, &dispatch.slabs, &[]);
-                pass.dispatch_workgroups(dispatch.groups, 1, 1);
+    /// Adds the dispatches of some jobs, in as many submissions as their time needs. `thread` gives
+    /// the thread that ran a job.
+    pub(crate) fn dispatch(
+        &mut self,
+        table: &Table,
+        dispatches: &Dispatches,
+        jobs: Arc<Vec<Footprint>>,
+        thread: impl Fn(usize) -> ThreadId,
+    ) -> Result<()> {
+        let mut rest = &dispatches.slices[..];
+        while !rest.is_empty() {
+            let admitted =
+                rest.iter().take_while(|slice| self.state.pace.admit(slice.cost)).count();
+            match rest.split_off(..admitted) {
+                Some(slices @ [_, ..]) => self.pass(table, slices),
+                _ => self.submit_encoder()?,
             }
         }
-        drop(pass);
-        self.state.timer = timer;
+        let checked: Vec<_> = dispatches.checked.iter().map(|&job| (job, thread(job))).collect();
+        let report =
+            (!checked.is_empty()).then(|| self.stream.faults.report(checked)).transpose()?;
+        if let Some(report) = &report {
+            let bytes = report.bytes() as u64;
+            self.encoder().copy_buffer_to_buffer(&table.faults, 0, &report.buffer, 0, bytes);
+            self.encoder().clear_buffer(&table.faults, 0, Some(bytes));
+            self.state.reports.push((
+                report.buffer.clone(),
+                report.bytes(),
+                report.mapping.clone(),
+            ));
+        }
+        self.stream.faults.ran(jobs, report);
+        Ok(())
+    }
+
+    /// wgpu puts a barrier between dispatches that share a slab, so each sees what the earlier ones
+    /// wrote.
+    fn pass(&mut self, table: &Table, slices: &[Slice]) {
+        let (driver, State { encoder, commands, timer, tally, .. }) =
+            (&self.stream.driver, &mut *self.state);
+        *commands += 1;
+        let timestamp_writes = timer.as_mut().and_then(Timer::next_pass);
+        let descriptor = wgpu::ComputePassDescriptor { label: Some("ndkeel"), timestamp_writes };
+        let mut pass = open(encoder, driver).begin_compute_pass(&descriptor);
+        for wave in slices.chunk_by(|a, b| a.wave == b.wave) {
+            let _span = tracing::debug_span!("wave", dispatches = wave.len()).entered();
+            let mut slices = wave.iter().peekable();
+            while let Some(slice) = slices.next() {
+                let (mut groups, most) = (slice.groups, driver.capabilities.max_workgroups);
+                while let Some(next) =
+                    slices.next_if(|it| it.continues && it.groups <= most - groups)
+                {
+                    groups += next.groups;
+                }
+                driver.counters.add(|counters| &counters.dispatches, 1);
+                pass.set_pipeline(&slice.pipeline);
+                pass.set_bind_group(0, &*table.group, &[slice.header]);
+                pass.set_bind_group(1, &*slice.slabs, &[]);
+                pass.dispatch_workgroups(groups, 1, 1);
+            }
+        }
+        if let Some(tally) = tally {
+            tally.count(&mut pass);
+        }
+    }
+
+    /// Copies any [`Tally`] to a buffer, and says what it should be.
+    pub(super) fn copy_tally(&mut self, to: &wgpu::Buffer) -> Option<u32> {
+        let State { tally, encoder, .. } = &mut *self.state;
+        tally.as_mut().map(|tally| tally.copy(open(encoder, &self.stream.driver), to))
     }
 
     /// Starts or stops the timing of passes.
@@ -262,7 +358,10 @@ impl Stream<'_> {
         self.state.uploads.close();
         self.submit_buffer(encoder.finish())?;
         self.state.uploads.recall();
-        Ok(())
+        for (buffer, bytes, mapping) in self.state.reports.drain(..) {
+            mapping.start(&buffer, bytes);
+        }
+        self.stream.faults.settle(0)
     }
 
     /// Hands over a finished command buffer, ahead of whatever is still open or queued.
@@ -270,16 +369,17 @@ impl Stream<'_> {
         if self.state.in_flight.len() >= IN_FLIGHT {
             self.wait_for_oldest()?;
         }
-        self.gpu.counters.add(|counters| &counters.submissions, 1);
-        let index = self.gpu.queue.submit([commands]);
-        self.state.in_flight.extend(index);
+        let (driver, when_done) = (&self.stream.driver, self.state.pace.close());
+        driver.counters.add(|counters| &counters.submissions, 1);
+        self.state.in_flight.extend(driver.queue.submit([commands]));
+        if let Some(when_done) = when_done {
+            driver.queue.on_submitted_work_done(when_done);
+        }
         Ok(())
     }
 
     fn wait_for_oldest(&mut self) -> Result<()> {
-        let submission_index = self.state.in_flight.pop_front();
-        let waited = self.gpu.device.poll(wgpu::PollType::Wait { submission_index, timeout: None });
-        waited.map_err(|why| self.gpu.lost(why)).and_then(|_| self.gpu.healthy())
+        self.stream.driver.wait(self.state.in_flight.pop_front().as_ref())
     }
 
     pub(super) fn wait_for_all(&mut self) -> Result<()> {
@@ -292,16 +392,23 @@ impl Stream<'_> {
         self.state.in_flight.back().cloned()
     }
 
-    /// Whether a fault may have been recorded since this was last asked.
-    pub(super) fn take_may_fault(&mut self) -> bool {
-        mem::take(&mut self.state.may_fault)
-    }
-
     pub(super) fn holds_blocks(&self) -> bool {
         !self.state.queue.blocks.is_empty()
     }
 
     pub(super) fn shrink_uploads(&mut self) -> bool {
         self.state.uploads.shrink()
+    }
+}
+
+#[cfg(test)]
+impl Stream {
+    /// Keeps a tally whatever the adapter, and records a pass that the device will never get.
+    pub(super) fn lose_a_pass(&self) -> Result<()> {
+        let mut tally = Tally::new(&self.driver)?;
+        let mut encoder = self.driver.device.create_command_encoder(&<_>::default());
+        tally.count(&mut encoder.begin_compute_pass(&<_>::default()));
+        self.state.lock().tally = Some(tally);
+        Ok(())
     }
 }

@@ -1,12 +1,10 @@
 //! Times work by the device's own clock, which sees neither compilation nor the cost of a wait.
 
-use std::time::{Duration, Instant};
-
 use ndkeel_core::Result;
-use ndkeel_memory::Stream;
 use wgpu::BufferUsages;
 
-use super::Gpu;
+use super::driver::Driver;
+use super::gate::Buffer;
 
 /// The passes that one measurement can time. One job is one pass.
 const PASSES: u32 = 16;
@@ -14,7 +12,7 @@ const PASSES: u32 = 16;
 /// A timestamp at each end of each compute pass.
 pub(super) struct Timer {
     queries: wgpu::QuerySet,
-    resolved: wgpu::Buffer,
+    pub(super) resolved: Buffer,
     passes: u32,
 }
 
@@ -29,51 +27,23 @@ impl Timer {
             end_of_pass_write_index: Some(2 * pass + 1),
         })
     }
-}
 
-impl Gpu {
-    /// How long the device spends on what `work` gives it. Where it cannot tell, because it has no
-    /// timestamps or the work was a helper's or the host's, this is the time that the caller waited.
-    pub(crate) fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
-        // The timer is the stream's, so measurements take turns.
-        let mut kept = self.timer.lock();
-        if kept.is_none() && self.capabilities.timestamps {
-            *kept = Some(self.new_timer()?);
-        }
-        self.synchronize()?;
-        self.record(|stream| Ok(stream.swap_timer(kept.take())))?;
-        let start = Instant::now();
-        let outcome = work().and_then(|()| self.synchronize());
-        let waited = start.elapsed();
-        *kept = self.record(|stream| Ok(stream.swap_timer(None)))?;
-        let passes = kept.as_mut().map_or(0, |timer| std::mem::take(&mut timer.passes));
-        outcome?;
-        let Some(timer) = kept.as_ref().filter(|_| (1..=PASSES).contains(&passes)) else {
-            return Ok(waited);
-        };
-
-        self.record(|stream| {
-            stream.encoder().resolve_query_set(&timer.queries, 0..2 * passes, &timer.resolved, 0);
-            Ok(())
-        })?;
-        let mut stamps = vec![[0u64; 2]; passes as usize];
-        self.download(&timer.resolved, 0, bytemuck::cast_slice_mut(&mut stamps))?;
-        let ticks: u64 = stamps.iter().map(|[start, end]| end.saturating_sub(*start)).sum();
-        let nanoseconds = ticks as f64 * f64::from(self.queue.get_timestamp_period());
-        // Some drivers offer timestamps and then give zeros or nonsense.
-        Ok(Some(Duration::from_nanos(nanoseconds as u64))
-            .filter(|it| !it.is_zero() && *it <= waited)
-            .unwrap_or(waited))
-    }
-
-    fn new_timer(&self) -> Result<Timer> {
+    pub(super) fn new(driver: &Driver) -> Result<Self> {
         let descriptor = wgpu::QuerySetDescriptor {
             label: Some("ndkeel"),
             ty: wgpu::QueryType::Timestamp,
             count: 2 * PASSES,
         };
-        let queries = self.guarded(|| self.device.create_query_set(&descriptor))?;
+        let queries = driver.guarded(|| driver.device.create_query_set(&descriptor))?;
         let usage = BufferUsages::QUERY_RESOLVE | BufferUsages::COPY_SRC;
-        Ok(Timer { queries, resolved: self.buffer(16 * PASSES as usize, usage)?, passes: 0 })
+        Ok(Self { queries, resolved: driver.buffer(16 * PASSES as usize, usage)?, passes: 0 })
+    }
+
+    /// Ends a measurement, and gives the number of passes whose timestamps will be in `resolved`.
+    pub(super) fn resolve(&mut self, encoder: &mut wgpu::CommandEncoder) -> Option<usize> {
+        let passes =
+            Some(std::mem::take(&mut self.passes)).filter(|it| (1..=PASSES).contains(it))?;
+        encoder.resolve_query_set(&self.queries, 0..2 * passes, &self.resolved, 0);
+        Some(passes as usize)
     }
 }

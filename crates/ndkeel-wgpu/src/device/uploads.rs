@@ -8,7 +8,8 @@ use ndkeel_core::Result;
 use ndkeel_memory::Charge;
 use wgpu::BufferUsages;
 
-use super::Gpu;
+use super::driver::Driver;
+use super::gate::Buffer;
 
 /// Chunks of this size always exist, so a write never fails for lack of memory.
 pub(super) const SMALL_CHUNK: usize = 16 << 10;
@@ -20,7 +21,7 @@ pub(super) const LARGEST_CHUNK: usize = 8 << 20;
 const LARGE_CHUNKS: usize = 2;
 
 pub(super) struct Chunk {
-    buffer: wgpu::Buffer,
+    buffer: Buffer,
     used: usize,
     /// Whether the device has finished with it and it is mapped again.
     ready: Arc<AtomicBool>,
@@ -28,9 +29,9 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    pub(super) fn new(gpu: &Gpu, bytes: usize) -> Result<Self> {
-        let charge = gpu.charge(bytes)?;
-        let buffer = gpu.buffer(bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?;
+    pub(super) fn new(driver: &Driver, bytes: usize) -> Result<Self> {
+        let charge = driver.charge(bytes)?;
+        let buffer = driver.buffer(bytes, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?;
         Ok(Self { buffer, used: 0, ready: Arc::new(true.into()), _charge: charge })
     }
 
@@ -74,7 +75,7 @@ impl Uploads {
     pub(super) fn stage(
         &mut self,
         bytes: &[u8],
-    ) -> Result<Option<(wgpu::Buffer, usize, usize)>, wgpu::MapRangeError> {
+    ) -> Result<Option<(Buffer, usize, usize)>, wgpu::MapRangeError> {
         let largest = self.0.last().map_or(0, Chunk::size);
         let len = bytes.len().min(largest);
         let roomy = self.0.iter_mut().filter(|chunk| chunk.room() >= len);

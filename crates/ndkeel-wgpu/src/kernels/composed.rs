@@ -6,7 +6,7 @@ use ndkeel_ops::formula::Formula;
 
 use super::{apply, copy};
 use crate::lower::{Lowering, Operand};
-use crate::wgsl::{Recipe, StepKind};
+use crate::wgsl::{Operation, Recipe};
 
 pub(super) fn join(
     lowering: &mut Lowering<'_>,
@@ -80,7 +80,7 @@ pub(super) fn batch_norm(
     }
     let (mut it, [x, weight, bias, mean, variance]) = Widened::new(&inputs);
     let eps =
-        it.recipe.push(StepKind::Constant(Scalar::from(eps).to_bits(it.dtype)), &[], it.dtype);
+        it.recipe.push(Operation::Constant(Scalar::from(eps).to_bits(it.dtype)), &[], it.dtype);
     let mut scale = it.apply(Op::ADD, &[variance, eps]);
     scale = it.apply(Op::RSQRT, &[scale]);
     let mut y = it.apply(Op::SUBTRACT, &[x, mean]);
@@ -101,18 +101,18 @@ impl Widened {
     fn new<const N: usize>(inputs: &[Operand; N]) -> (Self, [u16; N]) {
         let dtype = inputs[0].dtype().compute();
         let mut recipe = Recipe::new(inputs.iter().map(Operand::dtype));
-        let registers = std::array::from_fn(|k| recipe.push(StepKind::Cast, &[k as u16], dtype));
+        let registers = std::array::from_fn(|k| recipe.push(Operation::Cast, &[k as u16], dtype));
         (Self { recipe, dtype }, registers)
     }
 
     fn apply(&mut self, op: Op, registers: &[u16]) -> u16 {
         let formula = Formula::of(op).expect("the op is elementwise");
-        self.recipe.push(StepKind::Map(formula), registers, self.dtype)
+        self.recipe.push(Operation::Map(formula), registers, self.dtype)
     }
 
     fn finish(mut self, results: &[u16], dtype: DType) -> Recipe {
         for &result in results {
-            let output = self.recipe.push(StepKind::Cast, &[result], dtype);
+            let output = self.recipe.push(Operation::Cast, &[result], dtype);
             self.recipe.outputs.push(output);
         }
         self.recipe

@@ -28,7 +28,7 @@ pub(crate) use self::user::lower as lower_user;
 use crate::lower::{Lowering, Work};
 
 /// Adds the tasks that run a job which has something to write.
-pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> {
+pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work) -> Result<()> {
     if let Some(recipe) = &work.recipe {
         return apply(lowering, recipe, work.outputs(), work.inputs());
     }
@@ -36,12 +36,17 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> 
     match work.action {
         Action::Count { start, step } => positional::count(lowering, out, start, step),
         Action::Ramp { start, step, last } => positional::ramp(lowering, out, [start, step, last]),
-        Action::Random(distribution) => positional::random(lowering, out, distribution, work.key),
+        Action::Random(distribution) => positional::random(lowering, out, distribution),
         Action::Band { low, high } => {
             positional::band(lowering, out, &work.inputs()[0], [low, high])
         }
         Action::Join { axis, stack } => composed::join(lowering, out, work.inputs(), (axis, stack)),
-        Action::Pad => composed::pad(lowering, out, work.last(), work.args.int_array(0)?),
+        Action::Pad => composed::pad(
+            lowering,
+            out,
+            work.last(),
+            work.args.integers.as_deref().unwrap_or_default(),
+        ),
         Action::Rope { interleaved } => composed::rope(lowering, out, work.last(), interleaved),
         Action::BatchNorm { eps } => composed::batch_norm(lowering, out, work.last(), eps),
         Action::Take { axis } => index::take(lowering, out, work.last(), axis),
@@ -76,8 +81,7 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>) -> Result<()> 
     }
 }
 
-/// Whether [`lower`] is sure to take a job whose operands each fit a slab and are not float64. Any
-/// other job is lowered once for a trial, which doubles what an eager one costs the host.
+/// Whether [`lower`] is sure to take a job whose operands each fit a slab and are not float64.
 pub(crate) fn is_routine(action: Action) -> bool {
     matches!(
         action,

@@ -9,6 +9,8 @@ use crate::lower::{Cuts, Kernel, Lowering, Walk, Work};
 use crate::wgsl::{Shader, Stores, cast, name};
 
 const LANES: usize = 64;
+/// Nothing is known of what one element costs.
+const GUESSED_ACCESSES: usize = 64;
 /// Far more than anyone writes by hand, and little enough for the compiler to answer quickly.
 const LONGEST_SOURCE: usize = 1 << 20;
 
@@ -34,7 +36,7 @@ fn seen_as(dtype: DType) -> DType {
     }
 }
 
-pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>, source: &str) -> Result<()> {
+pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work, source: &str) -> Result<()> {
     let len = source.len();
     ensure!(
         len <= LONGEST_SOURCE,
@@ -47,17 +49,18 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work<'_>, source: &str) 
         let len = operand.view().len();
         ensure!(len >> 32 == 0, Unsupported, "a WGSL op cannot number {len} elements in 32 bits");
     }
-    let (reals, indices) = (work.args.reals(), work.args.indices());
+    let (reals, indices) = (&work.args.reals, &work.args.indices);
     let cuts = Cuts { outputs: 1, axes: 0, axis_of: &|_, _| None, complete: false };
     lowering.split(&work.operands, cuts, &mut |lowering, operands, _| {
         let dtypes = operands.iter().map(|operand| operand.dtype()).collect();
         let groups = operands[0].view().len().div_ceil(LANES);
         let task = lowering.task(UserOp { source: source.into(), dtypes }, groups);
+        task.effort(LANES, GUESSED_ACCESSES).at_most();
         task.word(reals.len()).word(indices.len());
         // Room for where each operand's part of the record starts.
         let starts = task.words.len();
         task.words.resize(starts + operands.len(), 0);
-        task.words.extend(reals.iter().map(|&real| (real as f32).to_bits()));
+        task.words.extend(reals.iter().map(|&real| (f64::from_bits(real) as f32).to_bits()));
         task.words.extend(indices.iter().map(|&index| index as u32));
         for (k, operand) in operands.iter().enumerate() {
             task.words[starts + k] = task.words.len() as u32;

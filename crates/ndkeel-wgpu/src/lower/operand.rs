@@ -1,74 +1,41 @@
-//! A view together with the buffers that its block lies in.
+//! A view, and how its memory lies across slabs.
 
-use std::ops::Range;
-use std::sync::Arc;
+use ndkeel_core::{DType, Layout, Result, Shape, Strides, View, error};
 
-use ndkeel_core::{DType, Layout, Result, Shape, Strides, View, ensure, error};
-use ndkeel_memory::Block;
-use ndkeel_surface::Array;
+/// The bytes of a vector load, which is the most alignment that any kernel cares about.
+pub(crate) const VECTOR: usize = 16;
 
-use crate::device::buffer_of;
-
-/// A run of a block's bytes that lies in one slab.
-#[derive(Debug)]
-struct Part {
-    slab: wgpu::Buffer,
-    /// Where it starts in the slab.
-    offset: usize,
-    /// Which of the block's bytes it holds.
-    bytes: Range<usize>,
+/// One of the slabs that an array or a scratch block lies in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Place {
+    /// The number of the array or the block.
+    pub(crate) source: usize,
+    /// Which of its slabs.
+    pub(crate) slab: usize,
 }
 
 /// An input, an output or scratch memory, as a kernel sees it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Operand {
-    parts: Arc<[Part]>,
+    source: usize,
+    /// The first source that is known to lie in the same slab.
+    pub(super) mate: usize,
+    /// The byte of position zero, on a line that passes to the next slab at every `slab_bytes`.
+    start: usize,
+    slab_bytes: usize,
     dtype: DType,
     layout: Layout,
 }
 
 impl Operand {
-    /// An array whose block is allocated.
-    pub(crate) fn of(array: Array<'_>) -> Result<Self> {
-        Self::new(array.block(), array.dtype(), array.view().into())
-    }
-
-    pub(super) fn new(block: &Block, dtype: DType, layout: Layout) -> Result<Self> {
-        let mut parts = Vec::new();
-        for segment in block.segments() {
-            let start = parts.last().map_or(0, |part: &Part| part.bytes.end);
-            let slab = buffer_of(segment.slab())?.clone();
-            parts.push(Part {
-                slab,
-                offset: segment.offset(),
-                bytes: start..start + segment.len(),
-            });
-        }
-        let operand = Self { parts: parts.into(), dtype, layout };
-        let held = operand.parts.last().map_or(0, |part| part.bytes.end);
-        ensure!(operand.bytes().end <= held, Uninitialized, "{block} has no memory for its view");
-        Ok(operand)
-    }
-
-    /// A stand-in for a view of `len` bytes that start `offset` into their root, cut where the real
-    /// ones will be. It shows whether a job can be lowered before the job has any memory.
-    pub(crate) fn rehearsal(
-        slab: &wgpu::Buffer,
-        max_binding: usize,
-        (offset, len): (usize, usize),
+    pub(super) fn new(
+        source: usize,
+        start: usize,
+        slab_bytes: usize,
         dtype: DType,
         layout: Layout,
     ) -> Self {
-        let parts = (offset / max_binding..(offset + len).div_ceil(max_binding)).map(|number| {
-            let start = offset.max(number * max_binding);
-            let end = (offset + len).min((number + 1) * max_binding);
-            Part {
-                slab: slab.clone(),
-                offset: start % max_binding,
-                bytes: start - offset..end - offset,
-            }
-        });
-        Self { parts: parts.collect(), dtype, layout }
+        Self { source, mate: source, start, slab_bytes, dtype, layout }
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -95,7 +62,7 @@ impl Operand {
 
     /// The same memory under another layout, such as one made from [`layout`](Self::layout).
     pub(crate) fn with_layout(&self, layout: Layout) -> Self {
-        Self { parts: self.parts.clone(), dtype: self.dtype, layout }
+        Self { layout, ..*self }
     }
 
     /// The same memory under other extents and strides, from `shift` elements further on.
@@ -151,36 +118,25 @@ impl Operand {
     pub(super) fn retyped(&self, dtype: DType, shape: &[usize], byte: usize) -> Result<Self> {
         let dense = Layout::contiguous(shape)?;
         let view = View::new(shape, dense.view().strides(), byte / dtype.size())?;
-        Ok(Self { parts: self.parts.clone(), dtype, layout: view.into() })
+        Ok(Self { dtype, layout: view.into(), ..*self })
     }
 
     /// The slab that holds all its elements, if one does, and the byte where the first one lies.
-    pub(crate) fn place(&self) -> Option<(&wgpu::Buffer, usize)> {
-        let bytes = self.bytes();
-        let part = &self.parts[self.parts.partition_point(|part| part.bytes.end <= bytes.start)..];
-        let part = part.first().filter(|part| bytes.end <= part.bytes.end)?;
-        let first = if bytes.is_empty() { 0 } else { self.view().offset() * self.dtype.size() };
-        Some((&part.slab, part.offset + (first - part.bytes.start)))
+    pub(crate) fn place(&self) -> Option<(Place, usize)> {
+        let (view, source) = (self.view(), self.source);
+        if view.is_empty() {
+            return Some((Place { source, slab: 0 }, 0));
+        }
+        let byte = |position: usize| self.start + position * self.dtype.size();
+        let span = view.span();
+        let slab = byte(span.start) / self.slab_bytes;
+        (byte(span.end) <= (slab + 1) * self.slab_bytes)
+            .then(|| (Place { source, slab }, byte(view.offset()) % self.slab_bytes))
     }
 
     /// Whether the first element lies at a multiple of this many bytes in its slab.
     pub(crate) fn is_aligned(&self, bytes: usize) -> bool {
         self.place().is_some_and(|(_, first)| first % bytes == 0)
-    }
-
-    /// Each slab that it reaches into, with the bytes that it spans there.
-    pub(crate) fn footprint(&self) -> impl Iterator<Item = (&wgpu::Buffer, Range<usize>)> {
-        let bytes = self.bytes();
-        self.parts.iter().filter_map(move |part| {
-            let (start, end) = (bytes.start.max(part.bytes.start), bytes.end.min(part.bytes.end));
-            let moved = |byte: usize| byte - part.bytes.start + part.offset;
-            (start < end).then(|| (&part.slab, moved(start)..moved(end)))
-        })
-    }
-
-    /// An empty view of a block that has no memory gets another operand's, since it needs an address.
-    pub(crate) fn or_memory_of(self, other: &Self) -> Self {
-        if self.parts.is_empty() { Self { parts: other.parts.clone(), ..self } } else { self }
     }
 
     /// The error for an operand that no way of splitting its job brings within one binding.
@@ -190,10 +146,5 @@ impl Operand {
             Unsupported,
             "{dtype}{shape} cannot be split to fit a binding of {max_binding} bytes"
         )
-    }
-
-    fn bytes(&self) -> Range<usize> {
-        let span = self.view().span();
-        span.start * self.dtype.size()..span.end * self.dtype.size()
     }
 }

@@ -9,13 +9,11 @@ use std::cmp::Reverse;
 use ndkeel_core::{DType, Result};
 use smallvec::{SmallVec, smallvec};
 
-use super::{Lowering, Operand};
-use crate::kernels::copy;
+use super::lowering::Lowering;
+use super::operand::{Operand, VECTOR};
 
 /// An operand that is no more than this share of a binding is cheaper to gather than to cut for.
 const GATHER_SHARE: usize = 64;
-/// Vector loads need this alignment.
-const QUAD: usize = 16;
 
 /// The axes along which a job falls into pieces that can run at the same time.
 #[derive(Clone, Copy)]
@@ -111,7 +109,7 @@ impl Lowering<'_> {
         by_size.sort_by_key(|&k| Reverse(packed_size(&operands[k]).unwrap_or(0)));
         let mut slabs = Vec::new();
         let numbers = by_size.iter().map(|&k| {
-            let slab = operands[k].place().map(|place| place.0);
+            let slab = operands[k].place().map(|place| (operands[k].mate, place.0.slab));
             slabs.iter().position(|other| *other == slab).unwrap_or_else(|| {
                 slabs.push(slab);
                 slabs.len() - 1
@@ -159,7 +157,7 @@ impl Lowering<'_> {
         // Outputs are gathered too, since a kernel may update them or leave parts alone.
         for (k, near) in &copies {
             self.step = first_step;
-            copy(self, near, &operands[*k].without_repeats()?)?;
+            (self.copy)(self, near, &operands[*k].without_repeats()?)?;
             last_step = last_step.max(self.step);
             placed[*k] = near.broadcast_to(operands[*k].shape())?;
         }
@@ -167,7 +165,7 @@ impl Lowering<'_> {
         piece(self, &placed, origin)?;
         for (k, near) in copies.iter().filter(|(k, _)| *k < cuts.outputs) {
             self.barrier();
-            copy(self, &operands[*k].without_repeats()?, near)?;
+            (self.copy)(self, &operands[*k].without_repeats()?, near)?;
         }
         Ok(())
     }
@@ -176,7 +174,7 @@ impl Lowering<'_> {
 /// The bytes that a gathered copy takes.
 fn packed_size(operand: &Operand) -> Result<usize> {
     let elements = operand.without_repeats()?.view().len();
-    Ok((elements * operand.dtype().size()).next_multiple_of(QUAD))
+    Ok((elements * operand.dtype().size()).next_multiple_of(VECTOR))
 }
 
 /// A way to make one stray smaller.

@@ -3,7 +3,24 @@
 use ndkeel_core::{DType, Scalar};
 use smallvec::SmallVec;
 
-use super::{AnyKernel, Operand, Walk};
+use super::kernel::AnyKernel;
+use super::operand::{Operand, Place};
+use super::walk::Walk;
+
+/// How much a workgroup does, from which the time of a submission is estimated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Effort {
+    pub(crate) lanes: usize,
+    /// The loads and stores of one lane, or arithmetic that takes as long.
+    pub(crate) accesses: usize,
+    /// Whether the job's data may make it far less.
+    pub(crate) is_bound: bool,
+}
+
+impl Effort {
+    /// The multiply-adds in registers that take as long as one access.
+    pub(crate) const PRODUCTS: usize = 16;
+}
 
 /// Each method appends to the record, and WGSL reads it back in the same order with the function
 /// that the method names.
@@ -14,15 +31,43 @@ pub(crate) struct Task {
     /// A job's tasks run in the order of their steps, and those of one step run together.
     pub(crate) step: u32,
     pub(crate) words: SmallVec<[u32; 24]>,
-    /// The distinct slabs that it uses.
-    pub(crate) slabs: SmallVec<[wgpu::Buffer; 2]>,
-    /// The words that hold a position in `slabs`, and have to be given one among a dispatch's.
-    pub(crate) links: SmallVec<[u32; 4]>,
+    /// Where each address is in the record. It gets its slab, and the rest of its byte, when the
+    /// task is given memory.
+    pub(crate) addresses: SmallVec<[(usize, Place); 4]>,
+    /// Where the random key is in the record.
+    pub(crate) key: Option<usize>,
+    pub(crate) effort: Effort,
     /// Whether it may find an index out of range.
     pub(crate) checks: bool,
 }
 
 impl Task {
+    pub(super) fn new(kernel: AnyKernel, groups: u32, step: u32) -> Self {
+        let (words, addresses) = Default::default();
+        let effort = Effort { lanes: 256, accesses: 8, is_bound: false };
+        Self { kernel, groups, step, words, addresses, key: None, effort, checks: false }
+    }
+
+    /// Says how many lanes a workgroup has, and how many [accesses](Effort::accesses) each makes.
+    /// A kernel that has no loop need not.
+    pub(crate) fn effort(&mut self, lanes: usize, accesses: usize) -> &mut Self {
+        // Rounded, so that a job that grows a little at each launch keeps its dispatches.
+        self.effort = Effort { lanes, accesses: accesses.next_power_of_two(), is_bound: false };
+        self
+    }
+
+    /// Says that the [`effort`](Self::effort) is that of the worst data.
+    pub(crate) fn at_most(&mut self) -> &mut Self {
+        self.effort.is_bound = true;
+        self
+    }
+
+    /// The random stream of each run of the job: `read_key`.
+    pub(crate) fn key(&mut self) -> &mut Self {
+        self.key = Some(self.words.len());
+        self.pair(0).pair(0)
+    }
+
     /// A count, an extent or a flag: `read_word`.
     pub(crate) fn word(&mut self, value: usize) -> &mut Self {
         debug_assert!(u32::try_from(value).is_ok(), "{value} does not fit a word");
@@ -49,13 +94,9 @@ impl Task {
     /// Where the operand's first element lies: `read_address`. The operand must lie in one slab,
     /// as those from [`split`](super::Lowering::split) and scratch memory do.
     pub(crate) fn address(&mut self, operand: &Operand) -> &mut Self {
-        let (slab, byte) = operand.place().expect("the operand lies in one slab");
-        let known = self.slabs.iter().position(|other| other == slab);
-        if known.is_none() {
-            self.slabs.push(slab.clone());
-        }
-        self.links.push(self.words.len() as u32);
-        self.word(known.unwrap_or(self.slabs.len() - 1)).word(byte)
+        let (place, byte) = operand.place().expect("the operand lies in one slab");
+        self.addresses.push((self.words.len(), place));
+        self.word(0).word(byte)
     }
 
     /// Axes to step through: `read_walk`.
@@ -65,16 +106,9 @@ impl Task {
         self
     }
 
-    /// Says that the kernel calls `resolve_index`, so that the next read looks for a fault.
+    /// Says that the kernel may call `report_fault`, as `resolve_index` does.
     pub(crate) fn checks_indices(&mut self) -> &mut Self {
         self.checks = true;
         self
-    }
-
-    /// Whether its record could take the place of `other`'s in a finished schedule.
-    pub(crate) fn fits(&self, other: &Self) -> bool {
-        (self.groups, self.step, self.words.len()) == (other.groups, other.step, other.words.len())
-            && self.kernel == other.kernel
-            && self.slabs == other.slabs
     }
 }

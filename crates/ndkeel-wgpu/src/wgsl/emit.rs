@@ -9,26 +9,26 @@ use ndkeel_core::{DType, Scalar};
 use ndkeel_ops::formula::{Body, Float, Formula, Int, Number, Visitor};
 use smallvec::SmallVec;
 
-use super::{cast, name};
+use super::{cast, name, slowness};
 
 /// A program over single elements. Its registers are the inputs and then each step's result.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Recipe {
     pub(crate) inputs: SmallVec<[DType; 8]>,
-    pub(crate) steps: SmallVec<[Step; 2]>,
+    pub(crate) steps: SmallVec<[Instruction; 2]>,
     /// The register that each output stores.
     pub(crate) outputs: SmallVec<[u16; 4]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Step {
-    pub(crate) kind: StepKind,
+pub(crate) struct Instruction {
+    pub(crate) kind: Operation,
     pub(crate) operands: [u16; 3],
     pub(crate) dtype: DType,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum StepKind {
+pub(crate) enum Operation {
     Map(Formula),
     Select,
     Cast,
@@ -48,7 +48,7 @@ impl Recipe {
 
     /// One step over all the inputs.
     pub(crate) fn single(
-        kind: StepKind,
+        kind: Operation,
         inputs: impl IntoIterator<Item = DType>,
         dtype: DType,
     ) -> Self {
@@ -59,10 +59,10 @@ impl Recipe {
     }
 
     /// Adds a step, and returns the register of its result.
-    pub(crate) fn push(&mut self, kind: StepKind, registers: &[u16], dtype: DType) -> u16 {
+    pub(crate) fn push(&mut self, kind: Operation, registers: &[u16], dtype: DType) -> u16 {
         let mut operands = [0; 3];
         operands[..registers.len()].copy_from_slice(registers);
-        self.steps.push(Step { kind, operands, dtype });
+        self.steps.push(Instruction { kind, operands, dtype });
         (self.inputs.len() + self.steps.len() - 1) as u16
     }
 
@@ -71,9 +71,9 @@ impl Recipe {
         self.steps.iter().any(|step| {
             let double = |register| self.dtype(register) == DType::F64;
             match step.kind {
-                StepKind::Map(_) => double(step.operands[0]),
-                StepKind::Cast => double(step.operands[0]) != (step.dtype == DType::F64),
-                StepKind::Select | StepKind::Constant(_) => false,
+                Operation::Map(_) => double(step.operands[0]),
+                Operation::Cast => double(step.operands[0]) != (step.dtype == DType::F64),
+                Operation::Select | Operation::Constant(_) => false,
             }
         })
     }
@@ -84,6 +84,12 @@ impl Recipe {
             Some(step) => self.steps[step].dtype,
             None => self.inputs[usize::from(register)],
         }
+    }
+
+    /// What one element costs, as a number of loads or stores.
+    pub(crate) fn accesses(&self) -> usize {
+        let step = |step: &Instruction| slowness(self.dtype(step.operands[0]));
+        self.inputs.len() + self.outputs.len() + self.steps.iter().map(step).sum::<usize>()
     }
 
     /// Whether it calls anything that takes a series or a loop.
@@ -113,26 +119,28 @@ impl Recipe {
             let [first, second, third] = step.operands.map(usize::from);
             let moves = step.dtype != DType::Bool;
             let result = match step.kind {
-                StepKind::Constant(bits) => Err(format!("vec2({}u, {}u)", bits as u32, bits >> 32)),
-                StepKind::Cast if moves && self.dtype(step.operands[0]) == step.dtype => {
+                Operation::Constant(bits) => {
+                    Err(format!("vec2({}u, {}u)", bits as u32, bits >> 32))
+                }
+                Operation::Cast if moves && self.dtype(step.operands[0]) == step.dtype => {
                     Err(self.bits(first, &bits, &values))
                 }
-                StepKind::Cast => {
+                Operation::Cast => {
                     let from = value(0);
                     Ok(code.value(step.dtype, cast(&from.to_string(), from.dtype, step.dtype)))
                 }
-                StepKind::Select if moves => {
+                Operation::Select if moves => {
                     let mask = value(0);
                     let [yes, no] = [second, third].map(|k| self.bits(k, &bits, &values));
                     Err(code
                         .value(step.dtype, format!("select({no}, {yes}, {mask} != 0u)"))
                         .to_string())
                 }
-                StepKind::Select => {
+                Operation::Select => {
                     let mask = value(0);
                     Ok(Value::select(!mask.equals(mask.lit(0.0)), value(1), value(2)))
                 }
-                StepKind::Map(formula) => {
+                Operation::Map(formula) => {
                     Ok(apply(formula, std::array::from_fn(|k| value(k.min(formula.arity() - 1)))))
                 }
             };

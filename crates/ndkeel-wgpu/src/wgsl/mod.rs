@@ -13,7 +13,7 @@ use std::path::Path;
 
 use ndkeel_core::DType;
 
-pub(crate) use self::emit::{Recipe, StepKind};
+pub(crate) use self::emit::{Operation, Recipe};
 
 /// How a shader declares its slabs. WGSL gives a binding one element type, so a shader must choose.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -100,6 +100,11 @@ pub(crate) fn keep(module: &str) {
 /// A dtype's name in WGSL.
 pub(crate) fn name(dtype: DType) -> &'static str {
     if dtype == DType::Bool { "boolean" } else { dtype.name() }
+}
+
+/// How many times as long as float32's its arithmetic takes, on a GPU that was not made for it.
+pub(crate) fn slowness(dtype: DType) -> usize {
+    if dtype.size() == 8 { 8 } else { 1 }
 }
 
 /// An expression that converts `value` as `astype` does, but for the rounding or wrapping that a

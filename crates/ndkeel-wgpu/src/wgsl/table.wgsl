@@ -15,13 +15,17 @@ struct Dispatch {
 
 @group(0) @binding(1) var<storage, read> table: array<u32>;
 
-// A flag, then the first bad index in two words, then the extent that it missed.
-@group(0) @binding(2) var<storage, read_write> fault: array<atomic<u32>, 4>;
+// Four words for each task that checks: the kind of its first fault, the bad number in two words,
+// and the extent that it missed.
+@group(0) @binding(2) var<storage, read_write> faults: array<atomic<u32>>;
+
+var<private> own_task: u32;
 
 // The position of the workgroup's record, and the workgroup's number within its task.
 fn find_task(workgroup: u32) -> vec2<u32> {
     let index = dispatch.first + workgroup;
     let task = table[dispatch.directory + (index >> dispatch.shift)];
+    own_task = task;
     return vec2(task, index - table[task - 2u]);
 }
 
@@ -116,16 +120,26 @@ fn four_words(at: u32) -> vec4<u32> {
 const NOWHERE = 0xffffffffu;
 
 // The place along an axis that an index names, counting from the end when it is negative. One out
-// of range gives NOWHERE, and an error at the next read.
+// of range gives NOWHERE, and is a fault.
 fn resolve_index(index: int64, extent: u32) -> u32 {
     let place = index.x + select(0u, extent, index.y != 0u);
     if place < extent && (index.y == 0u || (index.y == 0xffffffffu && place < index.x)) {
         return place;
     }
-    if atomicExchange(&fault[0], 1u) == 0u {
-        atomicStore(&fault[1], index.x);
-        atomicStore(&fault[2], index.y);
-        atomicStore(&fault[3], extent);
-    }
+    report_fault(BAD_INDEX, index, extent);
     return NOWHERE;
+}
+
+const BAD_INDEX = 1u;
+
+const BAD_OFFSET = 2u;
+
+// Makes every read of what depends on this job fail.
+fn report_fault(kind: u32, number: int64, extent: u32) {
+    let at = 4u * table[own_task - 3u];
+    if atomicExchange(&faults[at], kind) == 0u {
+        atomicStore(&faults[at + 1u], number.x);
+        atomicStore(&faults[at + 2u], number.y);
+        atomicStore(&faults[at + 3u], extent);
+    }
 }

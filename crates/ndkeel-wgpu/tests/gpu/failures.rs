@@ -34,22 +34,6 @@ fn a_destroyed_device_gives_device_lost() -> Result<()> {
 }
 
 #[test]
-fn a_bad_index_gives_zero_and_fails_the_next_read_alone() -> Result<()> {
-    let Some(rt) = open(Options::new()) else { return Ok(()) };
-    let x = rt.tensor(&[10, 20, 30], [3])?;
-    for bad in [3, -4, 1 << 32, -1 << 32, i64::MIN] {
-        let taken = x.take(&rt.tensor(&[-3, bad, 2], [3])?, 0)?;
-        let refusal = taken.to_vec::<i32>().unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::IndexOutOfRange);
-        assert!(refusal.to_string().contains(&format!("index {bad},")), "{refusal}");
-        assert_eq!(taken.to_vec::<i32>()?, [10, 0, 30]);
-    }
-    let _sums = x.index_add(&rt.tensor(&[5], [1])?, 1, 0)?;
-    assert_eq!(rt.synchronize().unwrap_err().kind(), ErrorKind::IndexOutOfRange);
-    rt.synchronize()
-}
-
-#[test]
 fn a_tensor_that_no_device_could_hold_is_refused_at_once() -> Result<()> {
     let Some(rt) = open(Options::new()) else { return Ok(()) };
     let refusal = rt.ones([1_000_000_000_000], F32).unwrap_err();

@@ -95,3 +95,12 @@ fn a_helper_s_commands_run_in_order_and_its_mistakes_stay_its_own() -> Result<()
     assert_eq!(x.to_vec::<f32>()?, [3.0, 1.0, 1.0]);
     Ok(())
 }
+
+#[test]
+fn a_helper_s_result_depends_on_its_inputs() -> Result<()> {
+    let Some(rt) = open(Options::new()) else { return Ok(()) };
+    rt.helpers().register(Op::NEGATIVE, Engine::Gpu, 0, Arc::new(Clear(0)));
+    let bad = rt.ones([3], F32)?.take(&rt.tensor(&[3], [1])?, 0)?;
+    assert_eq!(bad.negative()?.to_bytes().unwrap_err().kind(), ErrorKind::IndexOutOfRange);
+    Ok(())
+}

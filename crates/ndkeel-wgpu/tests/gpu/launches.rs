@@ -167,3 +167,36 @@ fn a_profile_times_each_op() -> Result<()> {
     );
     assert_agree("the result", &doubled, &x.add(&x)?)
 }
+
+#[test]
+fn long_work_is_cut_into_submissions_even_within_one_job() -> Result<()> {
+    let Some(rt) = open(Options::new()) else { return Ok(()) };
+    // A quarter of a second's work for the slow GPU that a new device is taken to be.
+    let ones = rt.ones([1], F32)?;
+    rt.synchronize()?;
+    let mut sums = None;
+    let spent = cost(&rt, || {
+        sums = Some(ones.broadcast_to([1 << 14, 1 << 13])?.sum(1)?);
+        rt.synchronize()
+    })?;
+    assert!(spent.submissions >= 3, "{spent:?}");
+    assert_eq!(sums.expect("it ran").to_vec::<f32>()?, [8192.0; 1 << 14]);
+    Ok(())
+}
+
+#[test]
+fn a_job_is_lowered_once_for_eager_calls_and_plans_wherever_its_views_lie() -> Result<()> {
+    let Some(rt) = open(Options::new()) else { return Ok(()) };
+    let x = numbers(&rt, &[9, 8], F32)?;
+    let softmax = |row| x.narrow(0, row, 2)?.softmax(1);
+    assert_eq!(cost(&rt, || softmax(0).map(drop))?.lowerings, 1);
+    let mut results = Vec::new();
+    let again = cost(&rt, || {
+        let (plan, recorded) = rt.record(|| softmax(5))?;
+        results = vec![softmax(5)?, recorded];
+        plan.launch()
+    })?;
+    assert_eq!(again.lowerings, 0);
+    let want = numbers(&Runtime::cpu()?, &[9, 8], F32)?.narrow(0, 5, 2)?.softmax(1)?;
+    results.iter().try_for_each(|got| assert_agree("a softmax", got, &want))
+}

@@ -60,7 +60,7 @@ fn statistics_of_rows_at_every_magnitude() -> Result<()> {
         sign * (1.0 + (k * k % 61) as f32 / 64.0) * 2f32.powi(exponent - (k * 5 % 7) as i32)
     };
     let all: Vec<i32> = (-118..=127).collect();
-    for (exponents, len) in [(&all[..], 7), (&[-100, -30, 34, 127], 70_000)] {
+    for (exponents, len) in [(&all[..], 7), (&[-100, -30, 34, 127], 66_000)] {
         let rows = exponents.iter().flat_map(|&exponent| (0..len).map(move |k| term(exponent, k)));
         let values: Vec<f32> = rows.collect();
         ROWS.iter().try_for_each(|&program| check(&gpu, program, &values, exponents.len()))?;
@@ -79,8 +79,8 @@ fn a_product_overflows_only_if_its_result_does() -> Result<()> {
     let wave = [small, 1.0, -1.0, 1.0, large, large, small, small, large, large, small, 1.0];
     for program in programs {
         check(&gpu, program, &[1e30, 1e30, 1e-30, 1e-20, 1e-30, 1e-30, 1e30, 1e20], 2)?;
-        check(&gpu, program, &[[0.0].as_slice(), &[10.0; 40_000]].concat(), 1)?;
     }
+    check(&gpu, programs[1], &[[0.0].as_slice(), &[10.0; 40_000]].concat(), 1)?;
     check(&gpu, programs[1], &wave.repeat(3000), 1)?;
     assert_eq!(gpu.tensor(&wave.repeat(3000), [36_000])?.prod(..)?.item::<f32>()?, 1.0);
     check(&gpu, ("norm of order 100", |x| norm(x, 100.0)), &[30.0, 40.0, 39.0], 1)

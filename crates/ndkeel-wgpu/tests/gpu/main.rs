@@ -2,6 +2,7 @@
 //! op gives the right numbers is for the conformance suite.
 
 mod failures;
+mod faults;
 mod helpers;
 mod launches;
 mod limits;
@@ -30,6 +31,7 @@ struct Cost {
     buffers: u64,
     bind_groups: u64,
     table_bytes: u64,
+    lowerings: u64,
 }
 
 /// What `work` asks of the driver.
@@ -47,6 +49,7 @@ fn cost(rt: &Runtime, work: impl FnOnce() -> Result<()>) -> Result<Cost> {
         buffers: added("buffers"),
         bind_groups: added("bind_groups"),
         table_bytes: added("table_bytes"),
+        lowerings: added("lowerings"),
     })
 }
 

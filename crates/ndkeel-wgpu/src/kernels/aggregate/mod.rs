@@ -39,11 +39,7 @@ impl Kernel for Word2vec {
     }
 }
 
-pub(super) fn lower(
-    lowering: &mut Lowering<'_>,
-    work: &Work<'_>,
-    settings: Aggregate,
-) -> Result<()> {
+pub(super) fn lower(lowering: &mut Lowering<'_>, work: &Work, settings: Aggregate) -> Result<()> {
     let inputs = work.inputs();
     let (count, width) = (inputs[2].shape()[0], inputs[0].shape()[1]);
     let given = |input: Option<u8>| input.map(|n| &inputs[usize::from(n)]);
@@ -68,13 +64,14 @@ pub(super) fn lower(
     let run = TURNS / turns;
 
     let (whole, mut start) = ([count as i64], 0);
-    for &length in work.args.int_arrays().iter().next().unwrap_or(&whole) {
+    for &length in work.args.integers.as_deref().unwrap_or(&whole) {
         let end = start + length as usize;
         let piece = if settings.relaxed { count } else { run };
         for first in (start..end).step_by(piece) {
             let last = end.min(first + piece);
             let kernel = Word2vec { columns, relaxed: settings.relaxed };
             let task = lowering.task(kernel, (last - first).div_ceil(run)).checks_indices();
+            task.effort(LANES, turns * run.min(last - first));
             task.word(first).word(last).word(run).word(start).word(end);
             task.word(usize::from(settings.model != Model::Pairs))
                 .word(usize::from(settings.model == Model::Cbow))
@@ -82,7 +79,7 @@ pub(super) fn lower(
                 .word(settings.shrink.into())
                 .word(settings.negative.into())
                 .word(settings.infer.into());
-            task.pair(work.key.seed()).pair(work.key.stream()).address(&inputs[5]);
+            task.key().address(&inputs[5]);
             for grid in grids {
                 task.address(grid.unwrap_or(&inputs[5]));
                 for axis in 0..2 {

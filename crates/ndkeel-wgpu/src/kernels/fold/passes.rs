@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use super::rules::{Kind, Rule};
 use super::shader::{Folding, RUN, Sink, Source, lanes};
 use crate::kernels::teams::{BUSY_GROUPS, Teams, countable};
-use crate::lower::{Cuts, Lowering, Operand, Walk};
+use crate::lower::{Cuts, Lowering, Operand, VECTOR, Walk};
+use crate::wgsl::slowness;
 
 /// The most terms that a lane merges one after another.
 const DEPTH: usize = 256;
@@ -138,7 +139,6 @@ impl Planner<'_> {
 
     /// Whether the job is large, and each row of each operand is a run of aligned vectors.
     fn can_pack(&self, whole: &Pass<'_>) -> bool {
-        const VECTOR: usize = 4 * RUN;
         let [rows, terms] = self.walks(whole);
         let Some(axis) = (0..self.shape.len()).rfind(|&it| self.is_term(it) && self.shape[it] > 1)
         else {
@@ -288,6 +288,8 @@ impl Planner<'_> {
         let (resumes, packed) = (carried.is_some(), self.is_packed(pass));
         let kernel = Folding { rule, source, resumes, sink, small, flat, packed, subgroups };
         let task = teams.record(lowering.task(kernel, teams.groups()));
+        let elements = teams.depth() * if packed { RUN } else { 1 };
+        task.effort(lanes(small), elements * (inputs.len() + slowness(rule.input)));
         task.word(rule.input.size()).word(rule.output.size());
         for operand in [inputs.first(), inputs.get(1), inputs.get(2), Some(output), carried] {
             task.address(operand.unwrap_or(output));

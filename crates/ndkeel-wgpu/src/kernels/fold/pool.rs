@@ -16,7 +16,7 @@ use crate::lower::{Lowering, Operand};
 const MOST_REGIONS: usize = 1 << 16;
 
 /// Neighbouring windows along one axis that have the same taps inside the image.
-struct Run {
+struct Windows {
     outputs: Range<usize>,
     /// The pixels that the first of them covers.
     pixels: Range<usize>,
@@ -52,10 +52,10 @@ pub(in crate::kernels) fn pool(
     Ok(())
 }
 
-fn runs(window: Window, k: usize, pixels: usize, outputs: usize) -> Vec<Run> {
+fn runs(window: Window, k: usize, pixels: usize, outputs: usize) -> Vec<Windows> {
     let (taps, step, padding) = (window.kernel()[k], window.stride()[k], window.padding()[k]);
     let clipped = |place: usize| place.saturating_sub(padding).min(pixels);
-    let mut runs: Vec<Run> = Vec::new();
+    let mut runs: Vec<Windows> = Vec::new();
     let mut output = 0;
     while output < outputs && runs.len() <= MOST_REGIONS {
         let covered = clipped(output * step)..clipped(output * step + taps);
@@ -66,7 +66,7 @@ fn runs(window: Window, k: usize, pixels: usize, outputs: usize) -> Vec<Run> {
             0 => outputs,
             _ => output + 1,
         };
-        runs.push(Run { outputs: output..end.min(outputs), pixels: covered });
+        runs.push(Windows { outputs: output..end.min(outputs), pixels: covered });
         output = end;
     }
     runs

@@ -122,7 +122,7 @@ fn gather(
             let walk = Walk::unordered(it[0].shape(), 3, |k, axis| it[k].stride(axis));
             let kernel = Gather { size: out.dtype().size(), index: indices.dtype() };
             let task = lowering.task(kernel, walk.len().div_ceil(LANES));
-            describe(task.word(walk.len()), &walk, it, 1, (origin[rank], extent))
+            describe(task.effort(LANES, 4).word(walk.len()), &walk, it, 1, (origin[rank], extent))
         },
     )
 }
@@ -166,6 +166,7 @@ fn scatter(
             let owners = (ENOUGH_LANES / walk.len()).min(len).min(extent).clamp(1, MOST_OWNERS);
             let owners = 1 << owners.ilog2();
             let task = lowering.task(kernel, (walk.len() * owners).div_ceil(LANES));
+            task.effort(LANES, 2 * len);
             task.word(walk.len())
                 .word(owners)
                 .word(len)

@@ -14,14 +14,14 @@ use ndkeel_core::{DType, Result};
 use smallvec::SmallVec;
 
 use crate::lower::{Cuts, Lowering, Operand, Walk};
-use crate::wgsl::{Recipe, StepKind};
+use crate::wgsl::{Operation, Recipe};
 
 /// From this many elements, a job repays a shader and a dispatch of its own.
 const LARGE: usize = 1 << 15;
 
 /// Copies `from`, which broadcasts, converting it to the dtype of `to`.
 pub(crate) fn copy(lowering: &mut Lowering<'_>, to: &Operand, from: &Operand) -> Result<()> {
-    let recipe = Recipe::single(StepKind::Cast, [from.dtype()], to.dtype());
+    let recipe = Recipe::single(Operation::Cast, [from.dtype()], to.dtype());
     apply(lowering, &recipe, std::slice::from_ref(to), std::slice::from_ref(from))
 }
 

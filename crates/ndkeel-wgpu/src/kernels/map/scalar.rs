@@ -30,7 +30,7 @@ pub(super) fn lower(
 ) {
     let kernel = Elementwise { recipe: recipe.clone(), small };
     let task = lowering.task(kernel, walk.len().div_ceil(lanes(small)));
-    task.word(walk.len()).walk(walk);
+    task.effort(lanes(small), recipe.accesses()).word(walk.len()).walk(walk);
     for operand in operands {
         task.address(operand).word(operand.dtype().size());
     }

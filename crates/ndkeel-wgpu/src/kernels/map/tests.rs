@@ -11,7 +11,7 @@ use super::scalar::Elementwise;
 use super::transpose::Transposing;
 use super::vector::{Lie, Vectorised};
 use crate::lower::Kernel;
-use crate::wgsl::{Recipe, Shader, StepKind, keep};
+use crate::wgsl::{Operation, Recipe, Shader, keep};
 
 fn validate(shader: &Shader, float64: bool) {
     let source = shader.link(3);
@@ -31,10 +31,10 @@ fn every_formula_and_cast_of_every_dtype_is_valid() {
         let formulas = Op::all().filter(|op| op.dtypes().contains(dtype)).filter_map(Formula::of);
         let maps = formulas.map(|formula| {
             let result = if formula.is_test() { DType::Bool } else { dtype };
-            Recipe::single(StepKind::Map(formula), vec![dtype; formula.arity()], result)
+            Recipe::single(Operation::Map(formula), vec![dtype; formula.arity()], result)
         });
-        let casts = DTypeSet::ANY.iter().map(|to| Recipe::single(StepKind::Cast, [dtype], to));
-        let select = Recipe::single(StepKind::Select, [DType::Bool, dtype, dtype], dtype);
+        let casts = DTypeSet::ANY.iter().map(|to| Recipe::single(Operation::Cast, [dtype], to));
+        let select = Recipe::single(Operation::Select, [DType::Bool, dtype, dtype], dtype);
         let recipes = maps.chain(casts).chain([select]);
         let kernels: Vec<_> = recipes.map(|recipe| Elementwise { recipe, small: true }).collect();
         for float64 in [false, true] {
@@ -49,7 +49,7 @@ fn every_formula_and_cast_of_every_dtype_is_valid() {
 fn the_shaders_of_large_jobs_are_valid_for_every_pair_of_sizes() {
     let sizes = [DType::Bool, DType::F16, DType::F32, DType::I64];
     for (from, to) in sizes.into_iter().flat_map(|from| sizes.map(|to| (from, to))) {
-        let recipe = Recipe::single(StepKind::Cast, [from], to);
+        let recipe = Recipe::single(Operation::Cast, [from], to);
         for lie in [Lie::Packed, Lie::Repeated, Lie::Strided] {
             let kernel = Vectorised {
                 recipe: recipe.clone(),

@@ -31,6 +31,7 @@ pub(super) fn lower(
     planes.restep(grain, 1, 0);
     let tiles = walk.extent(0).div_ceil(TILE) * walk.extent(grain).div_ceil(TILE);
     let task = lowering.task(Transposing(recipe.clone()), tiles * planes.len());
+    task.effort(LANES, TILE * TILE / LANES * recipe.accesses());
     task.word(walk.extent(0)).word(walk.extent(grain));
     for (k, operand) in [output, input].into_iter().enumerate() {
         task.address(operand).signed(walk.stride(k, 0)).signed(walk.stride(k, grain));

@@ -72,6 +72,7 @@ pub(super) fn lower(
     let share = LANES * (body.len() / LANES / BUSY_GROUPS).clamp(1, MOST_TURNS);
     let kernel = Vectorised { recipe: recipe.clone(), operands: lies, flat: body.rank() == 1 };
     let task = lowering.task(kernel, body.len().div_ceil(share));
+    task.effort(LANES, share / LANES * run * recipe.accesses());
     task.word(body.len()).word(share).walk(&body);
     for (k, operand) in operands.iter().enumerate() {
         task.address(operand).signed(walk.stride(k, 0));

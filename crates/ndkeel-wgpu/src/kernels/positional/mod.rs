@@ -3,7 +3,7 @@
 //! The position is one more operand of the walk. It has strides but no memory.
 
 use ndkeel_core::{DType, Layout, Result, ensure};
-use ndkeel_ops::random::{Distribution, Key};
+use ndkeel_ops::random::Distribution;
 
 use crate::lower::{Cuts, Kernel, Lowering, Operand, Task, Walk};
 use crate::wgsl::{Shader, Stores, cast};
@@ -91,7 +91,6 @@ pub(super) fn random(
     lowering: &mut Lowering<'_>,
     out: &Operand,
     distribution: Distribution,
-    key: Key,
 ) -> Result<()> {
     let real = out.dtype().compute();
     let bits = |value: f64| ndkeel_core::Scalar::from(value).to_bits(real);
@@ -110,7 +109,7 @@ pub(super) fn random(
         }
     };
     numbered(lowering, rule, out, &|task| {
-        task.pair(key.seed()).pair(key.stream());
+        task.key();
         parameters.iter().for_each(|&bits| _ = task.pair(bits));
     })
 }

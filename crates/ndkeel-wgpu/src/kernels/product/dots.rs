@@ -7,7 +7,7 @@ use super::contraction::Contraction;
 use super::last_step;
 use crate::kernels::teams::Teams;
 use crate::lower::{Kernel, Lowering, Operand, Walk};
-use crate::wgsl::{Recipe, Shader, Stores, name, switch};
+use crate::wgsl::{Recipe, Shader, Stores, name, slowness, switch};
 
 /// The most terms that a lane adds up one after another.
 const DEPTH: usize = 512;
@@ -49,6 +49,7 @@ pub(super) fn lower(
     let factors = contraction.factors.map(Operand::dtype);
     let kernel = Dots { factors, recipe: recipe.clone(), image, paired, small };
     let task = contraction.record(lowering.task(kernel, teams.groups()), last);
+    task.effort(lanes(small), 2 * teams.depth() * slowness(factors[0]));
     teams.record(task).walk(&outputs).walk(&terms);
     Ok(())
 }

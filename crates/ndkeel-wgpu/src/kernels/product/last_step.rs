@@ -7,7 +7,7 @@ use ndkeel_ops::formula::Formula;
 use smallvec::SmallVec;
 
 use crate::lower::{Lowering, Operand, Work};
-use crate::wgsl::{Recipe, StepKind};
+use crate::wgsl::{Operation, Recipe};
 
 /// The output and the recipe's other inputs, whose offsets a shader finds as one vector.
 pub(super) const MOST_OPERANDS: usize = 4;
@@ -28,10 +28,10 @@ impl LastStep {
         if let Some(bias) = bias {
             operands.push(bias.broadcast_to(out.shape())?);
             let add = Formula::of(Op::ADD).expect("add is elementwise");
-            let widened = recipe.push(StepKind::Cast, &[1], wide);
-            sum = recipe.push(StepKind::Map(add), &[sum, widened], wide);
+            let widened = recipe.push(Operation::Cast, &[1], wide);
+            sum = recipe.push(Operation::Map(add), &[sum, widened], wide);
         }
-        let rounded = recipe.push(StepKind::Cast, &[sum], out.dtype());
+        let rounded = recipe.push(Operation::Cast, &[sum], out.dtype());
         recipe.outputs.push(rounded);
         Ok(Self { recipe, operands })
     }
@@ -43,7 +43,7 @@ impl LastStep {
             (input.dtype(), input.shape(), input.place()) == (out.dtype(), out.shape(), out.place())
                 && (0..out.shape().len()).all(|axis| input.stride(axis) == out.stride(axis))
         };
-        let wanted = |work: &Work<'_>| {
+        let wanted = |work: &Work| {
             let others = work.inputs().iter().filter(|input| !is_sum(input));
             is_sum(work.output())
                 && work.recipe.as_ref().is_some_and(|recipe| float64 || !recipe.needs_float64())

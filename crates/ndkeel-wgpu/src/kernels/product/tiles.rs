@@ -4,8 +4,8 @@ use ndkeel_core::DType;
 
 use super::contraction::{Contraction, OUTPUT, Role, Sizes};
 use super::last_step;
-use crate::lower::{Kernel, Lowering, Operand, Walk};
-use crate::wgsl::{Recipe, Shader, Stores, name};
+use crate::lower::{Effort, Kernel, Lowering, Operand, Walk};
+use crate::wgsl::{Recipe, Shader, Stores, name, slowness};
 
 /// The most terms in one pass, which a lane adds up one after another.
 pub(super) const LONGEST: usize = 8192;
@@ -91,6 +91,9 @@ pub(super) fn lower(
     let (flat, image, recipe) = (terms.rank() == 1, image.is_some(), recipe.clone());
     let task =
         lowering.task(Tiled { tile, factors, packed, flat, image, recipe }, tile.count(sizes));
+    let (lanes, outputs) = (tile.grid[0] * tile.grid[1], tile.sides[0] * tile.sides[1]);
+    let products = outputs / lanes * sizes.terms * slowness(last[0].dtype());
+    task.effort(lanes, outputs / lanes + products / Effort::PRODUCTS);
     contraction.record(task, last).word(sizes.rows).word(sizes.columns).word(sizes.terms);
     task.walk(&rows).walk(&columns).walk(&batch).walk(&terms);
 }

@@ -106,6 +106,7 @@ impl Scan {
             let teams = teams.grown_to_depth(DEPTH);
             let (out, x, seeds) = (&operands[0], &operands[1], operands.get(2));
             let task = teams.record(lowering.task(self, teams.groups()));
+            task.effort(LANES, 8 * teams.depth());
             task.address(x).address(out).address(seeds.unwrap_or(x)).word(seeds.is_some().into());
             task.signed(x.stride(axis)).signed(out.stride(axis)).walk(&rows);
             Ok(())

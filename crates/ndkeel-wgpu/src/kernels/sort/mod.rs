@@ -15,6 +15,8 @@ const LANES: usize = 256;
 const BLOCK: usize = 1024;
 /// The entries that a lane merges, which repays the search for where they start.
 const SHARE: usize = 8;
+/// About what a lane does in either kind of pass.
+const ACCESSES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 struct Sorting {
@@ -98,7 +100,8 @@ fn sort_piece(
             if first_row + pass > 0 {
                 lowering.barrier();
             }
-            let task = lowering.task(kernel, groups).address(x).address(out);
+            let task =
+                lowering.task(kernel, groups).effort(LANES, ACCESSES).address(x).address(out);
             task.signed(x.stride(axis))
                 .signed(out.stride(axis))
                 .walk(&rows)

@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Totals since the backend was made.
 #[derive(Default)]
 pub(crate) struct Counters {
+    /// Jobs whose tasks had to be worked out, as no job like them was known.
+    pub(crate) lowerings: AtomicU64,
     pub(crate) submissions: AtomicU64,
     pub(crate) dispatches: AtomicU64,
     pub(crate) pipelines: AtomicU64,
@@ -28,6 +30,7 @@ impl Counters {
             ("buffers", &self.buffers),
             ("bind_groups", &self.bind_groups),
             ("table_bytes", &self.table_bytes),
+            ("lowerings", &self.lowerings),
         ];
         counters.map(|(name, total)| (name, total.load(Relaxed))).into()
     }

@@ -4,7 +4,7 @@ use ndkeel_core::Result;
 use ndkeel_memory::{Block, Context};
 
 /// A job's wave and its number.
-pub(crate) type User = (u32, usize);
+type User = (u32, usize);
 
 #[derive(Debug, Default)]
 pub(crate) struct Scratch {
@@ -14,7 +14,7 @@ pub(crate) struct Scratch {
 
 impl Scratch {
     /// An allocated block of at least `bytes` that no other job of the user's wave has.
-    pub(super) fn take(&mut self, context: &Context, user: User, bytes: usize) -> Result<Block> {
+    pub(crate) fn take(&mut self, context: &Context, user: User, bytes: usize) -> Result<Block> {
         let free = |(block, users): &&mut (Block, Vec<User>)| {
             block.len() >= bytes && users.iter().rev().all(|other| other.0 != user.0)
         };
