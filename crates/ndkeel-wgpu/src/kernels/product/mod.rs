@@ -8,15 +8,17 @@ mod contraction;
 mod convolution;
 mod dots;
 mod last_step;
+mod method;
 mod tiles;
 
 use std::ops::Range;
 
 use ndkeel_core::{Result, Shape};
 
-use self::contraction::{Contraction, Method, Sizes};
+use self::contraction::{Contraction, Sizes};
 pub(super) use self::convolution::conv2d;
 use self::last_step::LastStep;
+use self::method::Method;
 use super::chunks::chunks;
 use super::fold::{Fold, Kind};
 use crate::lower::{Cuts, Lowering, Operand};
