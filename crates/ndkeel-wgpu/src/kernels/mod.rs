@@ -14,6 +14,7 @@ mod map;
 mod positional;
 mod product;
 mod scan;
+mod segments;
 mod sort;
 mod teams;
 mod user;
@@ -72,6 +73,12 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work) -> Result<()> {
         }
         Action::Attention { causal, scale } => {
             attention::attention(lowering, out, work.inputs(), (causal, scale))
+        }
+        Action::SegmentAttention { causal, scale } => {
+            attention::within_segments(lowering, out, work.inputs(), (causal, scale))
+        }
+        Action::SegmentReduce { kind, axis } => {
+            segments::reduce(lowering, out, work.last(), (kind, axis))
         }
         Action::Scan { product, axis } => scan::scan(lowering, out, work.last(), (product, axis)),
         Action::Sort { axis, descending, positions } => {

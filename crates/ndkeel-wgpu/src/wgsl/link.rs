@@ -23,6 +23,7 @@ const FILES: &[&str] = &[
     include_str!("philox.wgsl"),
     include_str!("teams.wgsl"),
     include_str!("monoids.wgsl"),
+    include_str!("offsets.wgsl"),
 ];
 
 /// `source`, followed by the entry point and whatever else it needs from `extra` and the library.

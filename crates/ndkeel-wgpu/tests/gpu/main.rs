@@ -7,6 +7,7 @@ mod helpers;
 mod launches;
 mod limits;
 mod magnitudes;
+mod segments;
 mod sharing;
 mod sums;
 

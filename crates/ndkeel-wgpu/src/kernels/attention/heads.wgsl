@@ -2,6 +2,9 @@
 
 alias Real = $REAL;
 
+// The queries of a workgroup.
+const SIDE = $SIDEu;
+
 // The peak of no scores. It is finite, so that differences stay numbers.
 const LOWEST = Real($LOWEST);
 // Each key that a query sees adds this to its total, to tell scores that all overflowed downward
@@ -20,7 +23,8 @@ struct Head {
     key: Matrix,
     value: Matrix,
     mask: Matrix,
-    // Where a part of the keys leaves each query's peak and total weight.
+    // Where a part of the keys leaves each query's peak and total weight. In segments it leaves
+    // the results there too, and then a peak and a total for each strip.
     weight: Matrix,
     queries: u32,
     keys: u32,
@@ -32,6 +36,12 @@ struct Head {
     // it is scaled down.
     early_scale: Real,
     scale: Real,
+    // The workgroup's own queries, and its strip of the output's columns.
+    first_query: u32,
+    strip: u32,
+    // Whether it goes on from what another part of the keys left in `weight`, and leaves it there.
+    resumes: bool,
+    suspends: bool,
 }
 
 fn read_matrix(at: ptr<function, u32>, offset: u32) -> Matrix {
@@ -39,10 +49,12 @@ fn read_matrix(at: ptr<function, u32>, offset: u32) -> Matrix {
     return Matrix(start, read_pair(at));
 }
 
-// Each head takes `groups` workgroups.
-fn read_head(task: u32, group: u32) -> Head {
+// Each head takes a workgroup for each block of queries and each strip. Every lane must call it.
+fn read_head(task: u32, group: u32, lane: u32) -> Head {
     var at = task;
-    let number = group / read_word(&at);
+    let blocks = read_word(&at);
+    let strips = read_word(&at);
+    let number = group / blocks / strips;
     let heads = read_walk(&at);
     let first = walk_offsets(heads, 0u, number);
     let second = walk_offsets(heads, 4u, number);
@@ -56,7 +68,14 @@ fn read_head(task: u32, group: u32) -> Head {
     let widths = read_pair(&at);
     let horizon = i32(read_word(&at));
     let early_scale = read_$REAL(&at);
-    return Head(output, query, key, value, mask, weight, tokens.x, tokens.y, widths.x, widths.y, horizon, early_scale, read_$REAL(&at));
+    let scale = read_$REAL(&at);
+    // Under a causal mask the last queries have the most work, so they start first.
+    let block = blocks - 1u - group % blocks;
+    let head = Head(output, query, key, value, mask, weight, tokens.x, tokens.y, widths.x, widths.y, horizon, early_scale, scale, block * SIDE, group / blocks % strips, false, false);
+    if $SEGMENTED {
+        return own_segment(head, &at, block, lane);
+    }
+    return head;
 }
 
 fn cell(matrix: Matrix, row: u32, column: u32) -> Address {
@@ -75,16 +94,35 @@ fn sees(head: Head, query: u32, key: u32) -> bool {
     return visible;
 }
 
-fn store_element(head: Head, query: u32, column: u32, sum: Real, total: Real) {
-    let overflowed = !$PARTIAL && total < 0.5;
-    let mean = select(sum / total, nan_$REAL(), overflowed);
-    store_$OUT(cell(head.output, query, column), select(mean, 0.0, equals_$REAL(total, 0.0)));
+// The peak and the total of the keys before this part.
+fn earlier_weight(head: Head, query: u32) -> vec2<Real> {
+    if $SEGMENTED && head.resumes && query < head.queries {
+        let column = head.value_width + 2u * head.strip;
+        return vec2(load_$REAL(cell(head.weight, query, column)), load_$REAL(cell(head.weight, query, column + 1u)));
+    }
+    return vec2(LOWEST, 0.0);
+}
+
+// `carried` is the share of the total that the keys before this part have.
+fn store_element(head: Head, query: u32, column: u32, own: Real, total: Real, carried: Real) {
+    var sum = own;
+    if $SEGMENTED && head.resumes {
+        sum += carried * load_$REAL(cell(head.weight, query, column));
+    }
+    let mean = select(sum / total, 0.0, equals_$REAL(total, 0.0));
+    if $SEGMENTED && head.suspends {
+        store_$REAL(cell(head.weight, query, column), mean);
+        return;
+    }
+    let overflowed = !$PARTIAL && total > 0.0 && total < 0.5;
+    store_$OUT(cell(head.output, query, column), select(mean, nan_$REAL(), overflowed));
 }
 
 fn store_weight(head: Head, query: u32, peak: Real, total: Real) {
-    if $PARTIAL {
-        store_$REAL(cell(head.weight, query, 0u), peak);
-        store_$REAL(cell(head.weight, query, 1u), total);
+    if ($PARTIAL && head.strip == 0u) || ($SEGMENTED && head.suspends) {
+        let column = select(0u, head.value_width + 2u * head.strip, $SEGMENTED);
+        store_$REAL(cell(head.weight, query, column), peak);
+        store_$REAL(cell(head.weight, query, column + 1u), total);
     }
 }
 

@@ -4,14 +4,17 @@
 //! keys are cut into parts, each of which gives an output, its largest score and its total weight.
 //! The parts' outputs are then averaged by their shares of the whole weight.
 
+use std::ops::Range;
+
 use ndkeel_core::{DType, Result, Shape, ensure};
 use ndkeel_ops::PairReduction;
 
 use super::chunks::chunks;
 use super::fold::{Fold, Kind};
+use super::segments;
 use super::teams::countable;
-use crate::lower::{Cuts, Kernel, Lowering, Operand, Walk};
-use crate::wgsl::{Shader, Stores};
+use crate::lower::{Cuts, Effort, Kernel, Lowering, Operand, Walk};
+use crate::wgsl::{Shader, Stores, slowness};
 
 /// The queries, keys or columns along the side of a tile.
 const SIDE: usize = 32;
@@ -36,62 +39,151 @@ struct Attention {
     masked: bool,
     /// Whether it sees only a part of the keys, and so stores wide values and their weight.
     partial: bool,
+    segmented: bool,
+}
+
+/// A job's inputs under the output's leading axes, and the parts that its keys are cut into.
+struct Heads {
+    kernel: Attention,
+    query: Operand,
+    key: Operand,
+    value: Operand,
+    mask: Option<Operand>,
+    parts: Vec<Range<usize>>,
+    causal: bool,
+    scale: f64,
+}
+
+impl Heads {
+    /// The inputs are the query, the key, the value and any mask.
+    fn new(
+        lowering: &Lowering<'_>,
+        out: &Operand,
+        inputs: &[Operand],
+        (causal, scale): (bool, f64),
+        segmented: bool,
+    ) -> Result<Self> {
+        let (dtype, tokens) = (out.dtype(), out.shape().len() - 2);
+        lowering.require(dtype)?;
+        let last_two = |of: &Operand| [2, 1].map(|back| of.shape()[of.shape().len() - back]);
+        let ([queries, width], [keys, value_width]) = (last_two(&inputs[0]), last_two(&inputs[2]));
+        ensure!(width.max(value_width) <= WIDEST, Unsupported, "a head is wider than {WIDEST}");
+        countable(2 * queries.saturating_add(keys))?;
+        let spread = |of: &Operand, matrix: [usize; 2]| {
+            of.broadcast_to(&out.shape()[..tokens].iter().copied().chain(matrix).collect::<Shape>())
+        };
+        let query = spread(&inputs[0], [queries, width])?;
+        let (key, value) =
+            (spread(&inputs[1], [keys, width])?, spread(&inputs[2], [keys, value_width])?);
+        let mask = inputs.get(3).map(|mask| spread(mask, [queries, keys])).transpose()?;
+
+        let tiled = queries >= FEW_QUERIES && dtype != DType::F64;
+        let panels = tiled.then(|| value_width.div_ceil(SIDE).min(MOST_PANELS));
+        let longest = match panels {
+            Some(panels) => SIDE * (TURNS / (16 * width.div_ceil(SIDE) + 24 * panels + 24)),
+            None => {
+                let busy = out.view().len() / value_width >= BUSY_QUERIES;
+                let turns = width.div_ceil(8) + 4 * value_width.div_ceil(32) + 12;
+                (32 * (TURNS / turns)).min(if busy { SINGLE_KEYS } else { SINGLE_KEYS / 2 })
+            }
+        };
+        let mut along = vec![(&key, tokens, width), (&value, tokens, value_width)];
+        along.extend(mask.iter().map(|mask| (mask, tokens + 1, 1)));
+        let parts = chunks(lowering, &along, longest)?;
+        let (masked, partial) = (mask.is_some(), parts.len() > 1 && !segmented);
+        let kernel = Attention { panels, dtype, masked, partial, segmented };
+        Ok(Self { kernel, query, key, value, mask, parts, causal, scale })
+    }
+
+    /// Adds the tasks for one part of the keys. The outputs are the results and any weights.
+    fn lower(
+        &self,
+        lowering: &mut Lowering<'_>,
+        outputs: &[Operand],
+        part: &Range<usize>,
+        offsets: Option<&Operand>,
+    ) -> Result<()> {
+        let (kernel, tokens, written) = (self.kernel, self.query.shape().len() - 2, outputs.len());
+        let (all_queries, all_keys) = (self.query.shape()[tokens], self.key.shape()[tokens]);
+        let narrowed = |of: &Operand, axis| of.narrow(axis, part.start, part.len());
+        let mut operands = outputs.to_vec();
+        operands.extend([
+            self.query.clone(),
+            narrowed(&self.key, tokens)?,
+            narrowed(&self.value, tokens)?,
+        ]);
+        operands.extend(self.mask.as_ref().map(|mask| narrowed(mask, tokens + 1)).transpose()?);
+        operands.extend(offsets.cloned());
+        let horizon = if self.causal {
+            all_keys as isize - all_queries as isize + 1
+        } else {
+            all_keys as isize
+        };
+
+        let axis_of = &|axis, k: usize| match k.checked_sub(written) {
+            Some(1 | 2) => (axis < tokens).then_some(axis),
+            Some(3) if kernel.segmented => None,
+            _ => Some(axis),
+        };
+        let cuts = Cuts { outputs: written, axes: tokens + 1, axis_of, complete: false };
+        lowering.split(&operands, cuts, &mut |lowering, operands, origin| {
+            let (out, inputs) = (&operands[0], &operands[written..]);
+            let (mask, weights) =
+                (if kernel.masked { &inputs[3] } else { out }, &operands[written - 1]);
+            let matrices = [out, &inputs[0], &inputs[1], &inputs[2], mask, weights];
+            let heads = Walk::new(&out.shape()[..tokens], 6, |k, axis| matrices[k].stride(axis));
+            let [queries, value_width] = [out.shape()[tokens], out.shape()[tokens + 1]];
+            let width = inputs[1].shape()[tokens + 1];
+            let blocks = match offsets {
+                // Each segment may end in a block that is not full, and so may the tokens around them.
+                Some(offsets) => queries / kernel.side() + offsets.shape()[0] + 1,
+                None => queries.div_ceil(kernel.side()),
+            };
+            let strips = kernel.strips(value_width);
+            let task = lowering.task(kernel, countable(blocks * strips * heads.len())?);
+            task.effort(kernel.lanes(), kernel.accesses(part.len(), [width, value_width]));
+            task.word(blocks).word(strips).walk(&heads);
+            for matrix in matrices {
+                task.address(matrix)
+                    .signed(matrix.stride(tokens))
+                    .signed(matrix.stride(tokens + 1));
+            }
+            task.word(queries).word(part.len()).word(width).word(value_width);
+            task.signed(horizon - part.start as isize + origin[tokens] as isize);
+            let (early, real) =
+                (self.scale.abs().log2().floor().clamp(-64.0, 0.0).exp2(), kernel.dtype.compute());
+            task.number(early, real).number(self.scale / early, real);
+            if kernel.segmented {
+                segments::record(task.at_most(), &inputs[3], all_keys)
+                    .word(origin[tokens])
+                    .word(part.start);
+            }
+            Ok(())
+        })
+    }
 }
 
 pub(super) fn attention(
     lowering: &mut Lowering<'_>,
     out: &Operand,
     inputs: &[Operand],
-    (causal, scale): (bool, f64),
+    settings: (bool, f64),
 ) -> Result<()> {
-    let (dtype, rank) = (out.dtype(), out.shape().len());
-    lowering.require(dtype)?;
-    let (heads, tokens) = (&out.shape()[..rank - 2], rank - 2);
-    let last_two = |of: &Operand| [2, 1].map(|back| of.shape()[of.shape().len() - back]);
-    let ([queries, width], [keys, value_width]) = (last_two(&inputs[0]), last_two(&inputs[2]));
-    ensure!(width.max(value_width) <= WIDEST, Unsupported, "a head is wider than {WIDEST}");
-    countable(2 * queries.saturating_add(keys))?;
-    let spread = |of: &Operand, matrix: [usize; 2]| {
-        of.broadcast_to(&heads.iter().copied().chain(matrix).collect::<Shape>())
-    };
-    let query = spread(&inputs[0], [queries, width])?;
-    let (key, value) =
-        (spread(&inputs[1], [keys, width])?, spread(&inputs[2], [keys, value_width])?);
-    let mask = inputs.get(3).map(|mask| spread(mask, [queries, keys])).transpose()?;
-
-    let tiled = queries >= FEW_QUERIES && dtype != DType::F64;
-    let panels = tiled.then(|| value_width.div_ceil(SIDE).min(MOST_PANELS));
-    let longest = match panels {
-        Some(panels) => SIDE * (TURNS / (16 * width.div_ceil(SIDE) + 24 * panels + 24)),
-        None => {
-            let busy = out.view().len() / value_width >= BUSY_QUERIES;
-            let turns = width.div_ceil(8) + 4 * value_width.div_ceil(32) + 12;
-            (32 * (TURNS / turns)).min(if busy { SINGLE_KEYS } else { SINGLE_KEYS / 2 })
-        }
-    };
-    let mut along = vec![(&key, tokens, width), (&value, tokens, value_width)];
-    along.extend(mask.iter().map(|mask| (mask, tokens + 1, 1)));
-    let parts = chunks(lowering, &along, longest)?;
-    let kernel = Attention { panels, dtype, masked: mask.is_some(), partial: parts.len() > 1 };
-
-    let mut shape: Shape = [parts.len()].iter().chain(out.shape().iter()).copied().collect();
-    let partial = kernel.partial.then(|| lowering.scratch(dtype.compute(), &shape)).transpose()?;
+    let heads = Heads::new(lowering, out, inputs, settings, false)?;
+    if let [part] = &heads.parts[..] {
+        return heads.lower(lowering, std::slice::from_ref(out), part, None);
+    }
+    let (real, rank) = (out.dtype().compute(), out.shape().len());
+    let mut shape: Shape = [heads.parts.len()].iter().chain(out.shape().iter()).copied().collect();
+    let partial = lowering.scratch(real, &shape)?;
     shape[rank] = 2;
-    let weights = kernel.partial.then(|| lowering.scratch(dtype.compute(), &shape)).transpose()?;
-    for (number, part) in parts.iter().enumerate() {
-        let own = |all: &Option<Operand>| all.as_ref().map(|all| all.at(0, number)).transpose();
-        let narrowed = |of: &Operand, axis| of.narrow(axis, part.start, part.len());
-        let mut operands = vec![own(&partial)?.unwrap_or_else(|| out.clone())];
-        operands.extend(own(&weights)?);
-        operands.extend([query.clone(), narrowed(&key, tokens)?, narrowed(&value, tokens)?]);
-        operands.extend(mask.as_ref().map(|mask| narrowed(mask, tokens + 1)).transpose()?);
-        let horizon = if causal { keys as isize - queries as isize + 1 } else { keys as isize };
-        kernel.lower(lowering, &operands, horizon - part.start as isize, scale)?;
+    let weights = lowering.scratch(real, &shape)?;
+    for (number, part) in heads.parts.iter().enumerate() {
+        heads.lower(lowering, &[partial.at(0, number)?, weights.at(0, number)?], part, None)?;
     }
 
-    let (Some(partial), Some(weights)) = (partial, weights) else { return Ok(()) };
     shape[rank] = 1;
-    let shares = lowering.scratch(dtype.compute(), &shape)?;
+    let shares = lowering.scratch(real, &shape)?;
     lowering.barrier();
     let peaks_and_totals = [weights.narrow(rank, 0, 1)?, weights.narrow(rank, 1, 1)?];
     Fold::new(Kind::Shares, 1).lower(lowering, &shares, &peaks_and_totals)?;
@@ -100,63 +192,77 @@ pub(super) fn attention(
     Fold::new(Kind::Pair(PairReduction::Dot), 1).lower(lowering, &out.expand_dims(0)?, &factors)
 }
 
+/// Most segments lie within one part of the keys. So the parts run in turn over one copy of the
+/// output, and a workgroup whose segment has no key in a part ends at once.
+pub(super) fn within_segments(
+    lowering: &mut Lowering<'_>,
+    out: &Operand,
+    inputs: &[Operand],
+    settings: (bool, f64),
+) -> Result<()> {
+    let (heads, offsets) = (Heads::new(lowering, out, &inputs[..3], settings, true)?, &inputs[3]);
+    let (mut shape, tokens) = (out.shape().clone(), out.shape().len() - 2);
+    segments::check(lowering, offsets, shape[tokens])?;
+    let mut outputs = vec![out.clone()];
+    if heads.parts.len() > 1 {
+        shape[tokens + 1] += 2 * heads.kernel.strips(shape[tokens + 1]);
+        outputs.push(lowering.scratch(out.dtype().compute(), &shape)?);
+    }
+    for part in &heads.parts {
+        heads.lower(lowering, &outputs, part, Some(offsets))?;
+        lowering.barrier();
+    }
+    Ok(())
+}
+
 impl Attention {
-    /// The operands are the output, any weights, the query, key and value, and any mask.
-    fn lower(
-        self,
-        lowering: &mut Lowering<'_>,
-        operands: &[Operand],
-        horizon: isize,
-        scale: f64,
-    ) -> Result<()> {
-        let (tokens, outputs) = (operands[0].shape().len() - 2, 1 + usize::from(self.partial));
-        let lacks_queries = |k: usize| k == outputs + 1 || k == outputs + 2;
-        let axis_of = &|axis, k| (axis < tokens || !lacks_queries(k)).then_some(axis);
-        let cuts = Cuts { outputs, axes: tokens + 1, axis_of, complete: false };
-        lowering.split(operands, cuts, &mut |lowering, operands, origin| {
-            let (out, inputs) = (&operands[0], &operands[outputs..]);
-            let (mask, weights) = (inputs.get(3).unwrap_or(out), &operands[outputs - 1]);
-            let matrices = [out, &inputs[0], &inputs[1], &inputs[2], mask, weights];
-            let heads = Walk::new(&out.shape()[..tokens], 6, |k, axis| matrices[k].stride(axis));
-            let [queries, value_width] = [out.shape()[tokens], out.shape()[tokens + 1]];
-            let groups = match self.panels {
-                Some(panels) => queries.div_ceil(SIDE) * value_width.div_ceil(panels * SIDE),
-                None => queries,
-            };
-            let task = lowering.task(self, groups * heads.len()).word(groups).walk(&heads);
-            for matrix in matrices {
-                task.address(matrix)
-                    .signed(matrix.stride(tokens))
-                    .signed(matrix.stride(tokens + 1));
-            }
-            task.word(queries).word(inputs[1].shape()[tokens]).word(inputs[1].shape()[tokens + 1]);
-            task.word(value_width).signed(horizon + origin[tokens] as isize);
-            let early = scale.abs().log2().floor().clamp(-64.0, 0.0).exp2();
-            task.number(early, self.dtype.compute()).number(scale / early, self.dtype.compute());
-            Ok(())
-        })
+    fn lanes(self) -> usize {
+        if self.panels.is_some() { 64 } else { 256 }
+    }
+
+    /// The queries of a workgroup.
+    fn side(self) -> usize {
+        if self.panels.is_some() { SIDE } else { 1 }
+    }
+
+    /// How many workgroups share the columns of the output.
+    fn strips(self, value_width: usize) -> usize {
+        self.panels.map_or(1, |panels| value_width.div_ceil(panels * SIDE))
+    }
+
+    fn accesses(self, keys: usize, [width, value_width]: [usize; 2]) -> usize {
+        let (columns, share) = match self.panels {
+            Some(panels) => (panels * SIDE, Effort::PRODUCTS / 2),
+            None => (value_width, 1),
+        };
+        let products = self.side() * keys * (width + columns) * slowness(self.dtype);
+        products / self.lanes() / share + 32
     }
 }
 
 impl Kernel for Attention {
     fn shader(cases: &[&Self]) -> Shader {
-        let Self { panels, dtype, masked, partial } = *cases[0];
-        let (body, lanes) = match panels {
-            Some(_) => (include_str!("tiled.wgsl"), 64),
-            None => (include_str!("single.wgsl"), 256),
-        };
+        let kernel @ Self { panels, dtype, masked, partial, segmented } = *cases[0];
+        let body =
+            if panels.is_some() { include_str!("tiled.wgsl") } else { include_str!("single.wgsl") };
         let output = if partial { dtype.compute() } else { dtype };
-        Shader::new([include_str!("heads.wgsl"), body].concat(), lanes, Stores::of(output))
-            .with("$PANELS", panels.unwrap_or(0))
-            .with("$KEYS", SINGLE_KEYS)
-            .with(
-                "$LOWEST",
-                if dtype == DType::F64 { "-0x1.fffffffffffffp1023" } else { "-0x1.fffffep127" },
-            )
-            .with("$MASKED", masked)
-            .with("$PARTIAL", partial)
-            .with_dtype("$REAL", dtype.compute())
-            .with_dtype("$IN", dtype)
-            .with_dtype("$OUT", output)
+        Shader::new(
+            [include_str!("heads.wgsl"), include_str!("segments.wgsl"), body].concat(),
+            kernel.lanes(),
+            Stores::of(output),
+        )
+        .with("$PANELS", panels.unwrap_or(0))
+        .with("$KEYS", SINGLE_KEYS)
+        .with(
+            "$LOWEST",
+            if dtype == DType::F64 { "-0x1.fffffffffffffp1023" } else { "-0x1.fffffep127" },
+        )
+        .with("$MASKED", masked)
+        .with("$PARTIAL", partial)
+        .with("$SEGMENTED", segmented)
+        .with("$SIDE", kernel.side())
+        .with_dtype("$REAL", dtype.compute())
+        .with_dtype("$IN", dtype)
+        .with_dtype("$OUT", output)
     }
 }

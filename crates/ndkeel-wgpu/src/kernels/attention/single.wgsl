@@ -24,11 +24,18 @@ fn combine(lane: u32, own: Real, largest: bool) -> Real {
 }
 
 fn run(task: u32, group: u32, lane: u32) {
-    let head = read_head(task, group);
-    let query = group % head.queries;
+    let head = read_head(task, group, lane);
+    let query = head.first_query;
+    if $SEGMENTED && query >= head.queries {
+        return;
+    }
     let keys = visible_keys(head, query);
 
-    var peak = LOWEST;
+    let earlier = earlier_weight(head, query);
+    if $SEGMENTED {
+        storageBarrier();
+    }
+    var peak = earlier.x;
     for (var first = 0u; first < keys; first += LANES / TEAM) {
         let key = first + lane / TEAM;
         var sum = Real();
@@ -55,7 +62,8 @@ fn run(task: u32, group: u32, lane: u32) {
         scores[key] = select(0.0, exp_$REAL(scores[key] - peak), seen);
         total += scores[key] + select(Real(), TRACE, seen);
     }
-    total = combine(lane, total, false);
+    let carried = select(0.0, earlier.y * exp_$REAL(earlier.x - peak), $SEGMENTED);
+    total = combine(lane, total, false) + carried;
     if lane == 0u {
         store_weight(head, query, peak, total);
     }
@@ -72,7 +80,7 @@ fn run(task: u32, group: u32, lane: u32) {
             for (var mate = COLUMNS; mate < LANES; mate += COLUMNS) {
                 sum += exchange[lane + mate];
             }
-            store_element(head, query, column, sum, total);
+            store_element(head, query, column, sum, total, carried);
         }
         workgroupBarrier();
     }

@@ -1,7 +1,6 @@
 // 32 queries to a workgroup, against 32 keys at a time, with a running maximum and total for each
 // query. A lane has four queries, as the components of a vector or the columns of a matrix.
 
-const SIDE = 32u;
 // The lanes along one side, and the vectors in a row of a tile.
 const GRID = 8u;
 // A spare vector in each row keeps banks from colliding.
@@ -29,17 +28,22 @@ fn load_four(matrix: Matrix, place: vec2<u32>, size: vec2<u32>) -> vec4<f32> {
 }
 
 fn run(task: u32, group: u32, lane: u32) {
-    let head = read_head(task, group);
-    let blocks = (head.queries + SIDE - 1u) / SIDE;
-    // Under a causal mask the last queries have the most work, so they start first.
-    let first_query = (blocks - 1u - group % blocks) * SIDE;
-    let first_column = group / blocks % ((head.value_width - 1u) / (PANELS * SIDE) + 1u) * PANELS * SIDE;
+    let head = read_head(task, group, lane);
+    let first_query = head.first_query;
+    if $SEGMENTED && first_query >= head.queries {
+        return;
+    }
+    let first_column = head.strip * PANELS * SIDE;
     let keys = visible_keys(head, first_query + SIDE - 1u);
     let x = lane % GRID;
     let y = lane / GRID;
     let query = first_query + 4u * y;
 
-    var peak = vec4(LOWEST);
+    let earlier = transpose(mat4x2(earlier_weight(head, query), earlier_weight(head, query + 1u), earlier_weight(head, query + 2u), earlier_weight(head, query + 3u)));
+    if $SEGMENTED {
+        storageBarrier();
+    }
+    var peak = earlier[0];
     // Of the keys that this lane scores.
     var total = vec4(0.0);
     var sums = array<mat4x4<f32>, PANELS>();
@@ -105,7 +109,8 @@ fn run(task: u32, group: u32, lane: u32) {
 
     exchange[lane] = total;
     workgroupBarrier();
-    total = vec4(0.0);
+    let carried = select(vec4(0.0), earlier[1] * exp(max(earlier[0] - peak, vec4(-200.0))), $SEGMENTED);
+    total = carried;
     for (var mate = 0u; mate < GRID; mate++) {
         total += exchange[y * GRID + mate];
     }
@@ -119,12 +124,12 @@ fn run(task: u32, group: u32, lane: u32) {
         for (var k = 0u; k < 4u && query + k < head.queries; k++) {
             for (var column = x; column < SIDE && corner + column < head.value_width; column += GRID) {
                 let sum = far[(4u * y + k) * PITCH + column / 4u][column % 4u];
-                store_element(head, query + k, corner + column, sum, total[k]);
+                store_element(head, query + k, corner + column, sum, total[k], carried[k]);
             }
         }
         workgroupBarrier();
     }
-    if x < 4u && query + x < head.queries && first_column == 0u {
+    if x < 4u && query + x < head.queries {
         store_weight(head, query + x, peak[x], total[x]);
     }
 }
