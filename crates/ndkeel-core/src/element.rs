@@ -25,6 +25,14 @@ pub trait Element:
     /// The dtype that this type stands for.
     const DTYPE: DType;
 
+    /// A type of its size for which any bytes are valid: `u8` for bool, else itself.
+    #[doc(hidden)]
+    type Stored: bytemuck::Pod + Send;
+
+    /// The elements that stored ones stand for, in the same allocation.
+    #[doc(hidden)]
+    fn from_stored(stored: Vec<Self::Stored>) -> Vec<Self>;
+
     /// Converts as the `astype` op does: integers wrap, floats saturate to integers with NaN
     /// giving 0, and anything but zero is true.
     fn from_scalar(value: Scalar) -> Self;
@@ -36,6 +44,8 @@ macro_rules! element {
 
         impl Element for $type {
             const DTYPE: DType = DType::$dtype;
+
+            stored!($dtype);
 
             #[inline]
             fn from_scalar($value: Scalar) -> Self {
@@ -50,6 +60,23 @@ macro_rules! element {
             }
         }
     )*};
+}
+
+macro_rules! stored {
+    (Bool) => {
+        type Stored = u8;
+
+        fn from_stored(stored: Vec<u8>) -> Vec<Self> {
+            stored.into_iter().map(|byte| byte != 0).collect()
+        }
+    };
+    ($dtype:ident) => {
+        type Stored = Self;
+
+        fn from_stored(stored: Vec<Self>) -> Vec<Self> {
+            stored
+        }
+    };
 }
 
 /// Rust's `as` has the semantics of `astype`.

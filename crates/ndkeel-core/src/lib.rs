@@ -1,5 +1,5 @@
-//! The vocabulary that every ndkeel crate shares: dtypes, shapes, strided layouts, device ids and
-//! errors. Nothing here owns tensor memory or runs an op.
+//! The vocabulary that every ndkeel crate shares: dtypes, shapes, symbolic extents, strided
+//! layouts, device ids and errors. Nothing here owns tensor memory or runs an op.
 //!
 //! ```
 //! use ndkeel_core::Layout;
@@ -16,20 +16,28 @@
 compile_error!("ndkeel needs a 64-bit little-endian target");
 
 mod device;
+mod dim;
 mod dtype;
 mod element;
 mod error;
+mod extent;
 mod layout;
 mod scalar;
 mod shape;
+mod shared;
+mod sizes;
 mod view;
 
 pub use device::{DeviceId, Engine};
+pub use dim::{Dim, Guard, Point, Symbol};
 pub use dtype::{DType, DTypeSet};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
+pub use extent::{Extent, Whole};
 pub use half::{bf16, f16};
 pub use layout::Layout;
 pub use scalar::Scalar;
-pub use shape::{MAX_RANK, Shape, resolve_axes, resolve_axis};
+pub use shape::{Dims, MAX_RANK, Shape, resolve_axes, resolve_axis};
+pub use shared::SharedLayout;
+pub use sizes::{SignedSizes, Sizes};
 pub use view::{Strides, View};

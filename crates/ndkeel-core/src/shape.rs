@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 
 use smallvec::SmallVec;
 
-use crate::{Result, ensure, error};
+use crate::{Dim, Extent, Result, ensure, error};
 
 /// The most axes that a tensor may have.
 pub const MAX_RANK: usize = 32;
@@ -18,17 +18,20 @@ pub(crate) const INLINE: usize = 5;
 
 /// A tensor's extent along each axis. It dereferences to a slice.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub struct Shape(SmallVec<[usize; INLINE]>);
+pub struct Shape<E = usize>(SmallVec<[E; INLINE]>);
 
-impl Shape {
-    /// The number of elements in `extents`, or an error past the limits of rank and size.
+/// A shape that may follow parameters.
+pub type Dims = Shape<Dim>;
+
+impl<E: Extent> Shape<E> {
+    /// The most elements that `extents` can have, or an error past the limits of rank and size.
     #[inline]
-    pub fn count(extents: &[usize]) -> Result<usize> {
+    pub fn count(extents: &[E]) -> Result<usize> {
         let rank = extents.len();
         ensure!(rank <= MAX_RANK, Shape, "{rank} axes are more than the limit of {MAX_RANK}");
         // An empty shape's other extents still multiply into its strides, so they must fit too.
         let (mut room, mut empty) = (1usize, false);
-        for &extent in extents {
+        for extent in extents.iter().map(|extent| extent.most().max(0) as usize) {
             (room, empty) = (room.saturating_mul(extent.max(1)), empty | (extent == 0));
         }
         ensure!(room <= MAX_ELEMENTS, Shape, "the shape {extents:?} has too many elements");
@@ -37,30 +40,35 @@ impl Shape {
 
     /// The shape that both operands broadcast to, by NumPy's rule.
     #[inline]
-    pub fn broadcast(a: &[usize], b: &[usize]) -> Result<Self> {
+    pub fn broadcast(a: &[E], b: &[E]) -> Result<Self> {
         let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
         let mut shape = Self::from(long);
-        for (extent, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {
-            if *extent == 1 {
-                *extent = other;
-            } else if other != 1 && other != *extent {
+        for (extent, other) in shape.iter_mut().rev().zip(short.iter().rev()) {
+            if extent.is(1) {
+                extent.clone_from(other);
+            } else if !other.is(1) && other != extent {
                 return Err(error!(Shape, "shapes do not broadcast"));
             }
         }
         Ok(shape)
     }
 
+    /// The number of elements.
+    pub fn product(&self) -> E {
+        self.iter().fold(E::of(1), |product, extent| product.times(extent))
+    }
+
     /// Appends an axis.
     #[inline]
-    pub fn push(&mut self, extent: usize) {
+    pub fn push(&mut self, extent: E) {
         self.0.push(extent);
     }
 }
 
 /// A copy that spares the usual few items a call of `memcpy`, which costs more than they do.
 #[inline(always)]
-pub(crate) fn small<T: Copy + Default>(items: &[T]) -> SmallVec<[T; INLINE]> {
-    let padded = std::array::from_fn(|n| items.get(n).copied().unwrap_or_default());
+pub(crate) fn small<T: Clone + Default>(items: &[T]) -> SmallVec<[T; INLINE]> {
+    let padded = std::array::from_fn(|n| items.get(n).cloned().unwrap_or_default());
     if items.len() <= INLINE {
         SmallVec::from_buf_and_len(padded, items.len())
     } else {
@@ -87,18 +95,18 @@ pub fn resolve_axes(axes: Option<&[i64]>, rank: usize) -> Result<u64> {
     })
 }
 
-impl Deref for Shape {
-    type Target = [usize];
+impl<E> Deref for Shape<E> {
+    type Target = [E];
 
     #[inline]
-    fn deref(&self) -> &[usize] {
+    fn deref(&self) -> &[E] {
         &self.0
     }
 }
 
-impl DerefMut for Shape {
+impl<E> DerefMut for Shape<E> {
     #[inline]
-    fn deref_mut(&mut self) -> &mut [usize] {
+    fn deref_mut(&mut self) -> &mut [E] {
         &mut self.0
     }
 }
@@ -110,36 +118,36 @@ impl AsRef<[usize]> for Shape {
     }
 }
 
-impl From<&[usize]> for Shape {
+impl<E: Extent> From<&[E]> for Shape<E> {
     #[inline]
-    fn from(extents: &[usize]) -> Self {
+    fn from(extents: &[E]) -> Self {
         Self(small(extents))
     }
 }
 
-impl From<&Shape> for Shape {
+impl<E: Extent> From<&Shape<E>> for Shape<E> {
     #[inline]
-    fn from(shape: &Shape) -> Self {
+    fn from(shape: &Self) -> Self {
         Self::from(&shape[..])
     }
 }
 
-impl<const N: usize> From<[usize; N]> for Shape {
+impl<E: Extent, const N: usize> From<[E; N]> for Shape<E> {
     #[inline]
-    fn from(extents: [usize; N]) -> Self {
+    fn from(extents: [E; N]) -> Self {
         Self::from(&extents[..])
     }
 }
 
-impl From<Vec<usize>> for Shape {
-    fn from(extents: Vec<usize>) -> Self {
+impl<E: Extent> From<Vec<E>> for Shape<E> {
+    fn from(extents: Vec<E>) -> Self {
         Self::from(&extents[..])
     }
 }
 
-impl FromIterator<usize> for Shape {
+impl<E> FromIterator<E> for Shape<E> {
     #[inline]
-    fn from_iter<I: IntoIterator<Item = usize>>(extents: I) -> Self {
+    fn from_iter<I: IntoIterator<Item = E>>(extents: I) -> Self {
         Self(extents.into_iter().collect())
     }
 }
@@ -150,13 +158,13 @@ impl<const N: usize> PartialEq<[usize; N]> for Shape {
     }
 }
 
-impl fmt::Debug for Shape {
+impl<E: fmt::Debug> fmt::Debug for Shape<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", &self[..])
     }
 }
 
-impl fmt::Display for Shape {
+impl<E: fmt::Debug> fmt::Display for Shape<E> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         fmt::Debug::fmt(self, f)
     }

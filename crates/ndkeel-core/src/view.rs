@@ -25,7 +25,8 @@ pub struct View<'a> {
 /// The number of elements, if they lie one after another. Most views are like that, and with this
 /// known the questions about them need no loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Run(usize);
+#[allow(unreachable_pub)]
+pub struct Run(usize);
 
 impl Run {
     const BROKEN: Self = Self(usize::MAX);
