@@ -18,7 +18,10 @@ fn with_library() -> Option<Runtime> {
 }
 
 /// Runs a plan, and gives its explanation.
-fn explained(rt: &Runtime, ops: impl FnOnce() -> Result<Tensor>) -> Result<(String, Tensor)> {
+fn explained(
+    rt: &Runtime,
+    ops: impl FnOnce() -> Result<Tensor> + Send,
+) -> Result<(String, Tensor)> {
     let (plan, result) = rt.record(ops)?;
     plan.launch()?;
     Ok((plan.explain().to_string(), result))

@@ -1,6 +1,7 @@
 //! Batches: recorded from calls, or packed by the caller.
 
 use std::ffi::c_void;
+use std::sync::atomic::AtomicPtr;
 
 use ndkeel::memory::Block;
 use ndkeel::platform::Batch;
@@ -33,9 +34,11 @@ pub unsafe extern "C" fn ndkeel_record(
         let ops = ops.ok_or_else(|| error!(Argument, "ops is null"))?;
         // SAFETY: the caller's promise.
         unsafe { place(plan, "plan") }?;
+        // The callback stays on this thread, unless that is one of rayon's, which C has none of.
+        let user = AtomicPtr::new(user);
         let recorded = handles::runtime(runtime)?.record(|| {
             // SAFETY: the caller's promise.
-            refusal = unsafe { ops(user) };
+            refusal = unsafe { ops(user.into_inner()) };
             ensure!(refusal == NDKEEL_OK, Recording, "the recording was abandoned");
             Ok(())
         });

@@ -53,6 +53,16 @@ impl Layout {
         View { shape: &self.shape, strides: &self.strides, offset: self.offset, run: self.facts }
     }
 
+    /// The same layout, `by` elements further on.
+    #[inline]
+    pub fn shifted(mut self, by: isize) -> Result<Self> {
+        if by != 0 && !self.view().is_empty() {
+            self.offset = self.offset.wrapping_add_signed(by);
+            View::new(&self.shape, &self.strides, self.offset)?;
+        }
+        Ok(self)
+    }
+
     /// `len` elements from `start` along one axis. Unlike a slice, it must fit.
     pub fn narrow(&self, axis: i64, start: i64, len: i64) -> Result<Self> {
         self.narrow_to(axis, start as isize, len as isize)
@@ -74,6 +84,16 @@ impl Layout<Dim> {
         let offset = if shape.contains(&0) { 0 } else { self.offset.at(point) as usize };
         let facts = View::new(&shape, &strides, offset)?.run;
         Ok(Layout { shape, strides, offset, facts })
+    }
+
+    /// A range of positions that holds every element at every point.
+    pub fn span(&self) -> std::ops::Range<usize> {
+        let (mut first, mut last) = (self.offset.clone(), self.offset.clone());
+        for (extent, stride) in self.steps() {
+            let end = if stride.bounds().1 > 0 { &mut last } else { &mut first };
+            *end = (extent - 1) * stride + &*end;
+        }
+        first.bounds().0.max(0) as usize..last.bounds().1.max(0) as usize + 1
     }
 
     /// What it asks of the parameters beyond their bounds.

@@ -49,6 +49,9 @@ impl Run {
 }
 
 impl<'a> View<'a> {
+    /// One element with no axes, at position zero.
+    pub const SCALAR: Self = Self { shape: &[], strides: &[], offset: 0, run: Run(1) };
+
     /// Checks that the parts describe a view.
     #[inline]
     pub fn new(shape: &'a [usize], strides: &'a [isize], offset: usize) -> Result<Self> {

@@ -16,7 +16,8 @@ pub enum Action {
     Select,
     /// The input, broadcast to the output and converted to its dtype.
     Cast,
-    /// Several of the three above in one pass, with one output or more.
+    /// Several of the three above in one pass, with one output or more: a fused chain, or a formula
+    /// of half precision and 0-d float32 inputs.
     Chain,
     /// `start + i · step` in wrapping 64-bit integers, converted to the 1-d output's dtype.
     Count {
@@ -183,6 +184,12 @@ pub enum Action {
 }
 
 impl Action {
+    /// Whether each element of the output comes from the same element of each input.
+    #[inline]
+    pub fn is_elementwise(self) -> bool {
+        matches!(self, Self::Map(_) | Self::Select | Self::Cast | Self::Chain)
+    }
+
     /// Whether it takes a stream of random numbers each time that it runs.
     #[inline]
     pub fn draws(self) -> bool {

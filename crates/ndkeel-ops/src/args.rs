@@ -1,7 +1,7 @@
 //! A job's arguments other than its arrays: shapes, index arguments, reals and integer arrays.
 
 use bytemuck::Pod;
-use ndkeel_core::{Result, ensure, error};
+use ndkeel_core::{Dim, Extent, Point, Result, Shape, Whole, ensure, error};
 use smallvec::SmallVec;
 
 /// Lists of varying length, one after another, each led by its length.
@@ -51,13 +51,23 @@ impl<'a> Lists<'a> {
     }
 }
 
-/// The borrowed arguments of one job.
+/// The place of an argument among the words of its section.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Place {
+    Shapes(usize),
+    Indices(usize),
+    Reals(usize),
+    IntArrays(usize),
+}
+
+/// The borrowed arguments of one job. One that follows parameters reads as its value at some point.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Args<'a> {
     shapes: Lists<'a>,
     indices: &'a [i64],
     reals: &'a [f64],
     int_arrays: Lists<'a>,
+    free: &'a [(Place, Dim)],
 }
 
 impl<'a> Args<'a> {
@@ -72,7 +82,45 @@ impl<'a> Args<'a> {
         reals: &'a [f64],
         int_arrays: Lists<'a>,
     ) -> Self {
-        Self { shapes, indices, reals, int_arrays }
+        Self { shapes, indices, reals, int_arrays, free: &[] }
+    }
+
+    /// The arguments that follow parameters.
+    #[inline]
+    pub fn dims(self) -> impl ExactSizeIterator<Item = &'a Dim> {
+        self.free.iter().map(|free| &free.1)
+    }
+
+    #[inline]
+    fn whole<N: Whole>(self, place: Place, word: i64) -> N {
+        N::of_argument(word, self.free.iter().find(|free| free.0 == place).map(|free| &free.1))
+    }
+
+    /// Whether the `n`-th index argument follows parameters.
+    pub(crate) fn is_free_index(self, n: usize) -> bool {
+        self.free.iter().any(|free| free.0 == Place::Indices(n))
+    }
+
+    /// The `n`-th index argument, which may follow parameters.
+    pub(crate) fn size<N: Whole>(self, n: usize) -> Result<N> {
+        Ok(self.whole(Place::Indices(n), self.index(n)?))
+    }
+
+    /// The first integer array, which may follow parameters.
+    pub(crate) fn sizes<N: Whole>(self) -> Result<SmallVec<[N; 6]>> {
+        let words = self.int_array(0)?.iter().zip(1..);
+        Ok(words.map(|(&word, at)| self.whole(Place::IntArrays(at), word)).collect())
+    }
+
+    /// The first shape, which may follow parameters.
+    pub(crate) fn extents<E: Extent>(self) -> Result<Shape<E>> {
+        let words = present(self.shapes.iter().next(), "shape", 0)?;
+        let extents = words.iter().zip(1..).map(|(&word, at)| {
+            let extent: E::Signed = self.whole(Place::Shapes(at), word);
+            ensure!(extent.most() >= 0, Shape, "{words:?} has a negative extent");
+            Ok(E::unsigned(extent))
+        });
+        extents.collect()
     }
 
     /// Whether there are none of any kind.
@@ -139,6 +187,7 @@ pub struct ArgsBuf {
     indices: SmallVec<[i64; 4]>,
     reals: SmallVec<[f64; 2]>,
     int_arrays: SmallVec<[i64; 6]>,
+    free: Vec<(Place, Dim)>,
 }
 
 impl ArgsBuf {
@@ -176,10 +225,79 @@ impl ArgsBuf {
         self
     }
 
+    /// Appends a shape that may follow parameters.
+    #[must_use]
+    pub fn dim_shape(mut self, extents: &[Dim]) -> Self {
+        self.shapes.push(extents.len() as i64);
+        for extent in extents {
+            let word = self.word(Place::Shapes(self.shapes.len()), extent);
+            self.shapes.push(word);
+        }
+        self
+    }
+
+    /// Appends an index argument that may follow parameters.
+    #[must_use]
+    pub fn dim_index(mut self, value: &Dim) -> Self {
+        let word = self.word(Place::Indices(self.indices.len()), value);
+        self.index(word)
+    }
+
+    /// Appends a real that may follow parameters.
+    #[must_use]
+    pub fn dim_real(mut self, value: &Dim) -> Self {
+        let word = self.word(Place::Reals(self.reals.len()), value);
+        self.real(word as f64)
+    }
+
+    /// Appends an integer array that may follow parameters.
+    #[must_use]
+    pub fn dim_array(mut self, values: &[Dim]) -> Self {
+        self.int_arrays.push(values.len() as i64);
+        for value in values {
+            let word = self.word(Place::IntArrays(self.int_arrays.len()), value);
+            self.int_arrays.push(word);
+        }
+        self
+    }
+
+    #[inline]
+    fn word(&mut self, place: Place, dim: &Dim) -> i64 {
+        if dim.fixed().is_none() {
+            self.free.push((place, dim.clone()));
+        }
+        dim.at(Point::CURRENT)
+    }
+
+    /// Gives the arguments that follow parameters their values at a point.
+    pub fn evaluate(&mut self, point: &Point) {
+        for (place, dim) in &self.free {
+            match (*place, dim.at(point)) {
+                (Place::Shapes(at), word) => self.shapes[at] = word,
+                (Place::Indices(at), word) => self.indices[at] = word,
+                (Place::Reals(at), word) => self.reals[at] = word as f64,
+                (Place::IntArrays(at), word) => self.int_arrays[at] = word,
+            }
+        }
+    }
+
     /// Borrows the arguments.
     #[inline]
     pub fn args(&self) -> Args<'_> {
-        Args::new(Lists(&self.shapes), &self.indices, &self.reals, Lists(&self.int_arrays))
+        let Self { shapes, indices, reals, int_arrays, free } = self;
+        Args { shapes: Lists(shapes), indices, reals, int_arrays: Lists(int_arrays), free }
+    }
+}
+
+impl From<Args<'_>> for ArgsBuf {
+    fn from(Args { shapes, indices, reals, int_arrays, free }: Args<'_>) -> Self {
+        Self {
+            shapes: SmallVec::from_slice(shapes.0),
+            indices: SmallVec::from_slice(indices),
+            reals: SmallVec::from_slice(reals),
+            int_arrays: SmallVec::from_slice(int_arrays.0),
+            free: free.to_vec(),
+        }
     }
 }
 

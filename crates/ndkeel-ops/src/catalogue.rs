@@ -1,11 +1,11 @@
 //! The table of the ops that are not formulas: family, stable number, name, dtypes, shape rule and
 //! parameters. The elementwise ones are in `formula/table.rs`.
 
-use ndkeel_core::{DType, DTypeSet};
+use ndkeel_core::{DType, DTypeSet, Dim};
 
 use crate::Kind::{Bound, Fixed, Flag, Int, Ints, Number, Operand, Real, Tensor, Tensors, Values};
 use crate::rules::{
-    Rule, aggregate, creation, elementwise, layers, moves, reduce, segments, views,
+    Counts, Rule, aggregate, creation, elementwise, layers, moves, reduce, segments, views,
 };
 use crate::{Family, Kind, Literal as L, Op, Param};
 
@@ -16,7 +16,9 @@ pub(crate) struct Entry {
     pub(crate) summary: &'static str,
     pub(crate) dtypes: DTypeSet,
     pub(crate) params: &'static [Param],
-    pub(crate) rule: Rule,
+    pub(crate) counts: Counts,
+    /// The one rule, for plain extents and for symbolic ones.
+    pub(crate) rule: (Rule<usize>, Rule<Dim>),
 }
 
 macro_rules! catalogue {
@@ -35,7 +37,8 @@ macro_rules! catalogue {
             summary: $doc,
             dtypes: $dtypes,
             params: &$params,
-            rule: $rule,
+            counts: Counts::of(&$params),
+            rule: ($rule, $rule),
         }),*];
 
         pub(crate) fn find(op: Op) -> Option<&'static Entry> {

@@ -1,16 +1,18 @@
-//! A surface that is planned once and launched many times.
+//! A graph that is planned once and launched many times.
 
 use std::time::Duration;
 use std::{fmt, ops::Range};
 
 use ahash::AHashMap;
-use ndkeel_core::{Error, Layout, Result, ensure};
+use ndkeel_core::{Error, Result, ensure};
 use ndkeel_memory::BorrowSet;
 use ndkeel_ops::Op;
-use ndkeel_surface::{Array, Job, Planner, Schedule, Surface};
+use ndkeel_surface::{Array, Graph, Job, Planner, Schedule};
 
 use crate::executor::{Route, guarded};
 use crate::{Compiled, Executor, Explanation, Invocation, Launch, Stage};
+
+const UPDATED: &str = "an update makes the borrows";
 
 /// Jobs that one party runs: a stretch of the backend's, or one job of a helper or of the host.
 pub(crate) struct Step {
@@ -20,50 +22,50 @@ pub(crate) struct Step {
     changed: Vec<usize>,
 }
 
-/// A planned surface with its kernels and memory. Launching it checks and allocates nothing.
+/// A planned graph with its kernels and memory. Launching it checks and allocates nothing.
 pub struct Batch {
     pub(crate) executor: Executor,
     pub(crate) schedule: Schedule,
     /// The routes of all jobs but those that went straight to the built-in kernel.
     pub(crate) routes: AHashMap<usize, Route>,
     pub(crate) steps: Vec<Step>,
-    borrows: BorrowSet,
+    /// Absent from a binding until the next launch.
+    borrows: Option<BorrowSet>,
+    /// The jobs that have changed, and whose runners have yet to be asked again.
+    changed: Vec<usize>,
     /// A job changed hands, so the steps have to be made anew.
     stale: bool,
 }
 
 impl Batch {
-    pub(crate) fn new(executor: Executor, surface: Surface, resizable: &[usize]) -> Result<Self> {
-        let (mut chosen, mut apart) = (AHashMap::new(), vec![false; surface.len()]);
-        for (n, job) in surface.jobs().enumerate().filter(|(_, job)| !executor.is_plain(job)) {
+    pub(crate) fn new(executor: Executor, mut graph: Graph, apart: &[usize]) -> Result<Self> {
+        let (mut chosen, mut apart) = (AHashMap::new(), apart.to_vec());
+        for (n, job) in graph.jobs()?.enumerate().filter(|(_, job)| !executor.is_plain(job)) {
             let route = executor.route(&job).map_err(|error| blame(error, Some(n), &job))?;
-            apart[n] = !route.is_builtin();
+            apart.extend((!route.is_builtin()).then_some(n));
             chosen.insert(n, route);
         }
         let planner = Planner::new().fuse(executor.backend().fusion_limit());
-        let schedule = planner.resizable(resizable).keep_apart(&apart).plan(surface)?;
+        let schedule = planner.keep_apart(&apart).plan(graph)?;
 
         let mut routes = AHashMap::new();
         for n in 0..schedule.len() {
-            let route = match schedule.origin(n) {
+            let mut route = match schedule.origin(n) {
                 Some(origin) => chosen.remove(&origin),
                 None if executor.is_plain(&schedule.job(n)) => None,
                 None => Some(executor.route(&schedule.job(n))?),
             };
+            // A chain answers for the helpers that declined its steps.
+            for step in schedule.origins(n).filter_map(|origin| chosen.remove(&origin)) {
+                route.get_or_insert(Route::PLAIN).declined.extend(step.declined);
+            }
             routes.extend(route.map(|route| (n, route)));
         }
-        // A chain answers for the helpers that declined its steps.
-        let mut fused: Vec<_> = chosen.into_iter().filter(|it| !it.1.declined.is_empty()).collect();
-        fused.sort_by_key(|it| it.0);
-        for (origin, route) in fused {
-            if let Some(n) = schedule.place_of(origin) {
-                routes.entry(n).or_insert(Route::PLAIN).declined.extend(route.declined);
-            }
-        }
-        let borrows = borrows(&executor, &schedule, &routes)?;
+        let (steps, changed) = Default::default();
         let mut batch =
-            Self { executor, schedule, routes, steps: Vec::new(), borrows, stale: true };
-        batch.compile()?;
+            Self { executor, schedule, routes, steps, borrows: None, changed, stale: true };
+        batch.prepare()?;
+        batch.changed.reserve(batch.schedule.free_jobs());
         Ok(batch)
     }
 
@@ -74,14 +76,14 @@ impl Batch {
 
     /// Runs the jobs. A device may still be at work when this returns.
     ///
-    /// An unwritten, freed, frozen or busy block fails it before anything has changed. After a later
-    /// failure, each block that it writes holds old values, new ones or a mix, and one that had never
+    /// Parameters or bindings that the jobs do not allow, or an unwritten, freed, frozen or busy
+    /// block, fail it before anything has changed. After a later failure, each block that it writes holds old values, new ones or a mix, and one that had never
     /// been written still counts as unwritten. The batch can be launched again.
     pub fn launch(&mut self) -> Result<()> {
         let _span = tracing::debug_span!("launch", jobs = self.schedule.len()).entered();
-        self.compile()?;
+        self.update()?;
         let Self { executor, schedule, routes, .. } = self;
-        let mut borrow = self.borrows.take()?;
+        let mut borrow = self.borrows.as_mut().expect(UPDATED).take()?;
         let key = executor.draw(schedule.draws());
         for Step { jobs, compiled, changed } in &mut self.steps {
             if let Some(compiled) = compiled {
@@ -113,9 +115,10 @@ impl Batch {
     /// Launches it one job at a time, waiting for each, and gives the number of jobs and the time of
     /// each op, slowest first. Small jobs look slower here than they are when they share a launch.
     pub fn profile(&mut self) -> Result<Vec<(Op, usize, Duration)>> {
+        self.update()?;
         let Self { executor, schedule, routes, .. } = self;
         let (context, mut totals) = (executor.backend().context(), AHashMap::new());
-        let (mut borrow, plain) = (self.borrows.take()?, Route::PLAIN);
+        let (mut borrow, plain) = (self.borrows.as_mut().expect(UPDATED).take()?, Route::PLAIN);
         let key = executor.draw(schedule.draws());
         context.synchronize()?;
         for (n, job) in
@@ -139,21 +142,23 @@ impl Batch {
         Explanation::of(self)
     }
 
-    /// Gives a resizable job, named by its position in the surface, new layouts within the same
-    /// blocks: outputs first.
-    pub fn resize(&mut self, origin: usize, layouts: &[Layout]) -> Result<()> {
-        self.schedule.resize(origin, layouts)?.into_iter().try_for_each(|n| self.reroute(n))
+    /// Makes later launches use `new` in the place of the recorded array `old`, whose dtype, shape
+    /// and strides it has. A launch fails while memory that it writes is bound in two places.
+    pub fn bind(&mut self, old: Array<'_>, new: Array<'_>) -> Result<()> {
+        self.schedule.bind(old, new)?;
+        self.borrows = None;
+        Ok(())
     }
 
-    /// Puts `new` in the place of the recorded array `old`, whose dtype, shape and strides it has.
-    pub fn bind(&mut self, old: Array<'_>, new: Array<'_>) -> Result<()> {
-        new.block().allocate()?;
-        let jobs = self.schedule.bind(old, new)?;
-        // Until the borrows and every job have caught up, no program may be launched.
-        let stale = std::mem::replace(&mut self.stale, true);
-        self.borrows = borrows(&self.executor, &self.schedule, &self.routes)?;
-        self.stale = stale;
-        jobs.into_iter().try_for_each(|n| self.reroute(n))
+    /// Catches up with the bindings and the parameters. If it fails, the next call starts over.
+    #[inline]
+    fn update(&mut self) -> Result<()> {
+        let outcome = self.schedule.update(&mut self.changed);
+        while let Some(&n) = self.changed.last() {
+            self.reroute(n)?;
+            self.changed.pop();
+        }
+        outcome.and_then(|()| self.prepare())
     }
 
     /// Notes that a job has changed, and checks that whoever ran it still can.
@@ -169,28 +174,33 @@ impl Batch {
         let job = self.schedule.job(n);
         if self.routes.contains_key(&n) || !self.executor.is_plain(&job) {
             let was_builtin = self.routes.get(&n).is_none_or(Route::is_builtin);
-            let stale = std::mem::replace(&mut self.stale, true);
             let route = self.executor.route(&job);
             let route = route.map_err(|error| blame(error, self.schedule.origin(n), &job))?;
-            self.stale = stale || route.is_builtin() != was_builtin;
+            self.stale |= route.is_builtin() != was_builtin;
             self.routes.insert(n, route);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn prepare(&mut self) -> Result<()> {
+        if self.stale {
+            self.compile()?;
+        }
+        if self.borrows.is_none() {
+            let foreign = self.routes.values().any(|route| !route.is_builtin());
+            let accesses = self.schedule.accesses().map(|it| guarded(it, foreign));
+            self.borrows = Some(BorrowSet::new(self.executor.backend().context(), accesses)?);
         }
         Ok(())
     }
 
     /// Cuts the schedule into steps, and has the backend compile its own.
     fn compile(&mut self) -> Result<()> {
-        if !self.stale {
-            return Ok(());
-        }
         let _span = tracing::debug_span!("compile", jobs = self.schedule.len()).entered();
         let Self { executor, schedule, routes, .. } = self;
-        if !self.steps.is_empty() {
-            self.steps.clear();
-            for n in (0..schedule.len()).filter(|&n| !executor.is_plain(&schedule.job(n))) {
-                routes.insert(n, executor.route(&schedule.job(n))?);
-            }
-        }
+        self.steps.clear();
+        self.borrows = None;
         schedule.accesses().try_for_each(|(block, _)| block.allocate())?;
         let builtin = |n| routes.get(&n).is_none_or(Route::is_builtin);
         let mut start = 0;
@@ -201,21 +211,13 @@ impl Batch {
             let compiled = if builtin(start) { executor.backend().compile(stage)? } else { None };
             let own = compiled.as_ref().is_none_or(|compiled| compiled.stage == stage.identity());
             ensure!(own, Argument, "the backend gave the program of another stage");
+            let changed = Vec::with_capacity(schedule.free_jobs().min(jobs.len()));
             start = jobs.end;
-            self.steps.push(Step { jobs, compiled, changed: Vec::new() });
+            self.steps.push(Step { jobs, compiled, changed });
         }
         self.stale = false;
         Ok(())
     }
-}
-
-fn borrows(
-    executor: &Executor,
-    schedule: &Schedule,
-    routes: &AHashMap<usize, Route>,
-) -> Result<BorrowSet> {
-    let foreign = routes.values().any(|route| !route.is_builtin());
-    BorrowSet::new(executor.backend().context(), schedule.accesses().map(|it| guarded(it, foreign)))
 }
 
 #[cold]

@@ -2,19 +2,22 @@
 
 use std::{fmt, sync::Arc};
 
-use ndkeel_core::{DType, Engine, Result, Shape};
+use ndkeel_core::{DType, Dim, Dims, Engine, Result, Shape};
 use ndkeel_ops::{Args, Type};
 use ndkeel_surface::Job;
 
 use crate::{Helper, Invocation, Verdict};
 
 pub(crate) type Rule = dyn Fn(&[Type<'_>], Args<'_>) -> Result<(DType, Shape)> + Send + Sync;
+pub(crate) type FreeRule =
+    dyn Fn(&[Type<'_, Dim>], Args<'_>) -> Result<(DType, Dims)> + Send + Sync;
 
 /// A new op: a name, a shape rule, and a kernel for each engine that it runs on. On a device for
 /// which it has none, it falls back to the host.
 pub struct CustomOp {
     pub(crate) name: String,
     pub(crate) rule: Arc<Rule>,
+    pub(crate) free_rule: Option<Arc<FreeRule>>,
     pub(crate) kernels: Vec<(Engine, Arc<dyn Helper>)>,
 }
 
@@ -24,7 +27,17 @@ impl CustomOp {
         name: impl Into<String>,
         rule: impl Fn(&[Type<'_>], Args<'_>) -> Result<(DType, Shape)> + Send + Sync + 'static,
     ) -> Self {
-        Self { name: name.into(), rule: Arc::new(rule), kernels: Vec::new() }
+        Self { name: name.into(), rule: Arc::new(rule), free_rule: None, kernels: Vec::new() }
+    }
+
+    /// Lets it take inputs that follow parameters, by its rule for symbolic extents. Each launch
+    /// still checks the result against the plain rule.
+    #[must_use]
+    pub fn symbolic(
+        self,
+        rule: impl Fn(&[Type<'_, Dim>], Args<'_>) -> Result<(DType, Dims)> + Send + Sync + 'static,
+    ) -> Self {
+        Self { free_rule: Some(Arc::new(rule)), ..self }
     }
 
     /// Adds its kernel for the CPU.

@@ -5,15 +5,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ndkeel_core::{Result, ensure, error};
 use ndkeel_memory::{Access, Block, Borrow};
-use ndkeel_ops::Action;
 use ndkeel_ops::random::Key;
-use ndkeel_surface::{Job, Surface};
+use ndkeel_ops::{Action, Resolved};
+use ndkeel_surface::{CustomRules, Graph, Job};
 
 use crate::helper::Registered;
 use crate::shadow::Shadow;
 use crate::{Backend, Batch, Invocation, Registry};
 
-/// Runs jobs and surfaces on one backend. Clones share the backend, the registry and the counters.
+/// Runs jobs and graphs on one backend. Clones share the backend, the registry and the counters.
 #[derive(Clone, Debug)]
 pub struct Executor {
     backend: Arc<dyn Backend>,
@@ -87,11 +87,16 @@ impl Executor {
         self.run_keyed(job, None, None).map_err(|error| job.blame(error))
     }
 
-    /// Plans a surface, chooses each job's kernel, and allocates. `resizable` lists the jobs that
-    /// [`Batch::resize`] may change.
-    pub fn plan(&self, surface: Surface, resizable: &[usize]) -> Result<Batch> {
-        self.backend.context().ensure_same(surface.context())?;
-        Batch::new(self.clone(), surface, resizable)
+    /// An empty graph on its device, which knows its custom ops.
+    pub fn graph(&self) -> Graph {
+        Graph::new(self.backend.context()).with_rules(self.registry.clone())
+    }
+
+    /// Plans a graph, chooses each job's kernel, and allocates. The [jobs](Graph::jobs) at the
+    /// positions in `apart` are not fused.
+    pub fn plan(&self, graph: Graph, apart: &[usize]) -> Result<Batch> {
+        self.backend.context().ensure_same(graph.context())?;
+        Batch::new(self.clone(), graph, apart)
     }
 
     #[inline]
@@ -142,11 +147,14 @@ impl Executor {
         let custom = job.action() == Action::Custom;
         if custom {
             let inputs: Vec<_> = job.inputs().iter().map(|input| input.ty()).collect();
-            self.registry.resolve(op, &inputs, job.args())?.ensure_fits(job.output().ty())?;
+            let (dtype, shape) = self.registry.resolve(op, &inputs, job.args())?;
+            Resolved::custom(dtype, shape).ensure_fits(job.output().ty())?;
         }
         let mut declined = Vec::new();
-        for helper in self.registry.candidates(op, device.engine()).iter().flat_map(|it| it.iter())
-        {
+        // A helper is written for its op's operands of one dtype, which a chain does not have.
+        let helpers =
+            self.registry.candidates(op, device.engine()).filter(|_| job.action() != Action::Chain);
+        for helper in helpers.iter().flat_map(|it| it.iter()) {
             let off = self.registry.is_off(op, helper);
             match if off { Err("turned off".into()) } else { helper.usable(job)? } {
                 Ok(()) => return Ok(Route { runner: Runner::Helper(helper.clone()), declined }),

@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::{fmt, mem};
 
 use ahash::{AHashMap, AHashSet};
-use ndkeel_core::{Engine, Result, Shape, ensure, error};
-use ndkeel_ops::{Args, Family, Op, Resolved, Type};
+use ndkeel_core::{DType, Dim, Dims, Engine, Result, Shape, ensure, error};
+use ndkeel_ops::{Args, Family, Op, Type};
+use ndkeel_surface::CustomRules;
 use parking_lot::RwLock;
 
-use crate::custom::Rule;
+use crate::custom::{FreeRule, Rule};
 use crate::helper::{Registered, contained};
 use crate::{CustomOp, Helper, HelperStats};
 
@@ -22,10 +23,13 @@ pub struct Registry {
     table: RwLock<Table>,
 }
 
+/// A custom op's name and rules.
+type Defined = (String, Arc<Rule>, Option<Arc<FreeRule>>);
+
 #[derive(Default)]
 struct Table {
     helpers: AHashMap<(Op, Engine), Arc<[Arc<Registered>]>>,
-    custom: Vec<(String, Arc<Rule>)>,
+    custom: Vec<Defined>,
     all_off: bool,
     /// Names of helpers and of ops.
     off: AHashSet<String>,
@@ -45,13 +49,13 @@ impl Registry {
 
     /// Adds a new op, and gives its number. Its name must be free.
     pub fn define(&self, custom: CustomOp) -> Result<Op> {
-        let CustomOp { name, rule, kernels } = custom;
+        let CustomOp { name, rule, free_rule, kernels } = custom;
         let mut table = self.table.write();
         let taken = Op::named(&name).is_ok() || table.custom.iter().any(|known| known.0 == name);
         ensure!(!taken, Argument, "there is an op named {name:?} already");
         let number = u16::try_from(table.custom.len());
         let op = Op::custom(number.map_err(|_| error!(Argument, "there are too many custom ops"))?);
-        table.custom.push((name, rule));
+        table.custom.push((name, rule, free_rule));
         for (engine, kernel) in kernels {
             self.add(&mut table, (op, engine), Registered::new(kernel, i32::MIN, true));
         }
@@ -66,17 +70,9 @@ impl Registry {
         })
     }
 
-    /// Applies the shape rule of a built-in or custom op.
-    pub fn resolve(&self, op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
-        if op.family() != Family::Custom {
-            return op.resolve(inputs, args);
-        }
+    fn custom(&self, op: Op) -> Result<Defined> {
         let known = self.table.read().custom.get(usize::from(op.number())).cloned();
-        let (name, rule) = known.ok_or_else(|| error!(NotFound, "{op} has not been defined"))?;
-        let result = contained(|| rule(inputs, args)).and_then(|(dtype, shape)| {
-            Shape::count(&shape).map(|_| Resolved::custom(dtype, shape))
-        });
-        result.map_err(|error| op.blame(error.context(name), inputs))
+        known.ok_or_else(|| error!(NotFound, "{op} has not been defined"))
     }
 
     /// Turns all helpers on or off. A custom op's own kernels stay on.
@@ -151,6 +147,27 @@ impl Registry {
         helpers.insert(place, Arc::new(helper));
         *known = helpers.into();
         self.families.fetch_or(1 << key.0.family() as u8, Relaxed);
+    }
+}
+
+impl CustomRules for Registry {
+    fn resolve(&self, op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<(DType, Shape)> {
+        let (name, rule, _) = self.custom(op)?;
+        let result =
+            contained(|| rule(inputs, args)).and_then(|it| Shape::count(&it.1).map(|_| it));
+        result.map_err(|error| op.blame(error.context(name), inputs))
+    }
+
+    fn resolve_free(
+        &self,
+        op: Op,
+        inputs: &[Type<'_, Dim>],
+        args: Args<'_>,
+    ) -> Result<(DType, Dims)> {
+        let (name, _, rule) = self.custom(op)?;
+        let lacking = || error!(Unsupported, "to follow parameters, it needs `CustomOp::symbolic`");
+        let result = rule.ok_or_else(lacking).and_then(|rule| contained(|| rule(inputs, args)));
+        result.map_err(|error| op.blame(error.context(name), inputs))
     }
 }
 

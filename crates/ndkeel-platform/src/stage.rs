@@ -52,9 +52,9 @@ impl<'a> Stage<'a> {
         (epilogue < self.end).then(|| epilogue - self.start)
     }
 
-    /// Whether the `n`-th job's offsets and extents are likely to change between launches.
+    /// Whether the `n`-th job follows parameters, and so is likely to change between launches.
     pub fn is_resizable(self, n: usize) -> bool {
-        self.schedule.is_resizable(self.start + n)
+        self.schedule.is_free(self.start + n)
     }
 
     /// How many streams after a launch's [key](Launch::key) the `n`-th job's own comes.
@@ -100,7 +100,7 @@ impl<'a> Launch<'a> {
         self.stage
     }
 
-    /// The jobs, in order, whose blocks, offsets, extents or strides have changed since the last
+    /// The jobs, in order, whose blocks, layouts or arguments have changed since the last
     /// launch that succeeded. Their ops, dtypes, ranks and waves stay.
     pub fn changed(&self) -> &'a [usize] {
         self.changed

@@ -13,8 +13,8 @@ use crate::Job;
 /// dtype, as it would on its own. An output may be an input, so all loads come before any store.
 #[derive(Clone, Copy, Debug)]
 pub struct Chain<'a> {
-    /// The step of a job that was not fused.
-    single: Option<i64>,
+    /// The steps of a job that was not fused, and how many there are.
+    own: ([i64; 4], usize),
     fused: &'a [i64],
     stores: &'a [i64],
 }
@@ -26,22 +26,38 @@ impl<'a> Chain<'a> {
 
     #[inline]
     pub(crate) fn of(job: &Job<'a>) -> Option<Self> {
-        if job.action == Action::Chain {
+        if job.op == Op::FUSED {
             let mut lists = job.args.int_arrays().iter();
-            return Some(Self { single: None, fused: lists.next()?, stores: lists.next()? });
+            return Some(Self { own: ([0; 4], 0), fused: lists.next()?, stores: lists.next()? });
         }
-        let arity = job.inputs().len();
-        crate::job::is_elementwise(job.action).then(|| {
-            let dtype = job.inputs()[arity - 1].dtype;
-            let step = Step { op: job.op, dtype, result: job.output().dtype, operands: [0, 1, 2] };
-            Self { single: Some(step.pack()), fused: &[], stores: &[1, 2, 3][arity - 1..arity] }
-        })
+        if !job.action.is_elementwise() {
+            return None;
+        }
+        let (inputs, result) = (job.inputs(), job.output().dtype);
+        let (mut steps, mut len) = ([0; 4], 0);
+        let mut add = |op, dtype, result, operands| {
+            (steps[len], len) = (Step { op, dtype, result, operands }.pack(), len + 1);
+            (inputs.len() + len - 1) as u8
+        };
+        let last = if job.action == Action::Chain {
+            // Half precision beside float32 numbers: widen, compute, and round once.
+            let mut operands = [0, 1, 2];
+            for (operand, _) in operands.iter_mut().zip(inputs).filter(|it| it.1.dtype == result) {
+                *operand = add(Op::ASTYPE, result, DType::F32, [*operand, 0, 0]);
+            }
+            let wide = add(job.op, DType::F32, DType::F32, operands);
+            add(Op::ASTYPE, DType::F32, result, [wide, 0, 0])
+        } else {
+            add(job.op, inputs[inputs.len() - 1].dtype, result, [0, 1, 2])
+        };
+        let stores = std::slice::from_ref(&[0, 1, 2, 3, 4, 5, 6][usize::from(last)]);
+        Some(Self { own: (steps, len), fused: &[], stores })
     }
 
     /// The steps, in order. There is at least one.
     #[inline]
     pub fn steps(self) -> impl Iterator<Item = Step> + Clone + 'a {
-        self.single.into_iter().chain(self.fused.iter().copied()).map(Step::unpack)
+        self.own.0.into_iter().take(self.own.1).chain(self.fused.iter().copied()).map(Step::unpack)
     }
 
     /// For each of the job's outputs, the number of the step's result that it gets.

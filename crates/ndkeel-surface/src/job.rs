@@ -1,15 +1,29 @@
 //! One op with its operands. Kernels trust a job, so the only way to make one is to pass the checks.
 
-use std::fmt;
+use std::{fmt, sync::Arc};
 
-use ndkeel_core::{Error, Result, ensure};
+use ndkeel_core::{DType, Dim, Dims, Error, Layout, Result, Shape, ensure};
 use ndkeel_memory::Access;
 use ndkeel_ops::{Action, Args, Family, Op, Resolved, Type};
 use smallvec::SmallVec;
 
 use crate::{Array, Chain};
 
-/// The first half of making a job: a built-in op with valid inputs, and so a known result.
+/// The shape rules of custom ops, each of which gives its result's dtype and shape.
+pub trait CustomRules: Send + Sync {
+    /// Checks a call with plain extents.
+    fn resolve(&self, op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<(DType, Shape)>;
+
+    /// Checks a call with extents that follow parameters.
+    fn resolve_free(
+        &self,
+        op: Op,
+        inputs: &[Type<'_, Dim>],
+        args: Args<'_>,
+    ) -> Result<(DType, Dims)>;
+}
+
+/// The first half of making a job: an op with valid inputs, and so a known result.
 #[doc(hidden)]
 #[derive(Debug)]
 pub struct Call<'a> {
@@ -20,15 +34,39 @@ pub struct Call<'a> {
 }
 
 impl<'a> Call<'a> {
-    /// Applies the op's shape rule.
+    /// Applies the op's shape rule, which for a custom op is among `rules`.
     #[inline(always)]
-    pub fn new(op: Op, inputs: &'a [Array<'a>], args: Args<'a>) -> Result<Self> {
-        let result = match inputs {
-            [a] => op.resolve(&[a.ty()], args),
-            [a, b] => op.resolve(&[a.ty(), b.ty()], args),
+    pub fn new(
+        op: Op,
+        inputs: &'a [Array<'a>],
+        args: Args<'a>,
+        rules: Option<&dyn CustomRules>,
+    ) -> Result<Self> {
+        let result = match (inputs, rules.filter(|_| op.family() == Family::Custom)) {
+            (_, Some(rules)) => {
+                rules.resolve(op, &types(inputs), args).map(|it| Resolved::custom(it.0, it.1))
+            }
+            ([a], _) => op.resolve(&[a.ty()], args),
+            ([a, b], _) => op.resolve(&[a.ty(), b.ty()], args),
             _ => op.resolve(&types(inputs), args),
         };
         Ok(Self { op, inputs, args, result: result? })
+    }
+
+    /// The layout of a new result. It is often that of the `first` input.
+    #[inline(always)]
+    pub fn layout(&self, first: Option<&Arc<Layout>>) -> Result<Arc<Layout>> {
+        // Only the strides of axes with more than one element are sure to be row-major.
+        let shape = self.result.shape();
+        let fits = |layout: &&Arc<Layout>| {
+            let (view, mut extents) = (layout.view(), layout.shape().iter().zip(shape.iter()));
+            (view.is_contiguous() && view.offset() == 0 && view.rank() == shape.len())
+                && extents.all(|(own, wanted)| own == wanted && *own > 1)
+        };
+        match first.filter(fits) {
+            Some(layout) => Ok(layout.clone()),
+            None => Ok(Layout::interned(Layout::contiguous(shape)?.view())),
+        }
     }
 
     /// What the output must be.
@@ -101,7 +139,7 @@ impl<'a> Job<'a> {
         args: Args<'a>,
     ) -> Result<Self> {
         if op.family() != Family::Custom {
-            return Call::new(op, inputs, args)?.job(outputs);
+            return Call::new(op, inputs, args, None)?.job(outputs);
         }
         ensure!(outputs.len() == 1, Argument, "{op}: has {} outputs and needs 1", outputs.len());
         let action = Action::Custom;
@@ -120,11 +158,27 @@ impl<'a> Job<'a> {
         let alike =
             types(outputs) == types(self.outputs()) && types(inputs) == types(self.inputs());
         ensure!(alike, Shape, "{}: the new operands differ in dtype or shape", self.op);
-        if self.action != Action::Chain {
-            return Job::new(self.op, outputs, inputs, self.args);
+        Job::checked(self.op, outputs, inputs, self.args)
+    }
+
+    /// [`new`](Self::new), but also for a chain that the planner fused over these dtypes.
+    pub(crate) fn checked(
+        op: Op,
+        outputs: &'a [Array<'a>],
+        inputs: &'a [Array<'a>],
+        args: Args<'a>,
+    ) -> Result<Self> {
+        if op != Op::FUSED {
+            return Self::new(op, outputs, inputs, args);
         }
-        check_memory(self.op, self.action, outputs, inputs)?;
-        Ok(Job { arrays: Arrays::Borrowed(outputs, inputs), ..*self })
+        let shape = outputs[0].shape();
+        let fits = |it: &Array<'_>| {
+            Shape::broadcast(it.shape(), shape).is_ok_and(|both| both[..] == *shape)
+        };
+        let alike = outputs.iter().all(|it| it.shape() == shape) && inputs.iter().all(fits);
+        ensure!(alike, Shape, "the operands of a fused chain do not broadcast to {shape:?}");
+        check_memory(op, Action::Chain, outputs, inputs)?;
+        Ok(Self { op, action: Action::Chain, arrays: Arrays::Borrowed(outputs, inputs), args })
     }
 
     /// The op.
@@ -230,7 +284,7 @@ fn check_memory(op: Op, action: Action, outputs: &[Array<'_>], inputs: &[Array<'
         for (n, input) in inputs.iter().enumerate() {
             context.ensure_same(input.block.context())?;
             if input.block.same_root(output.block) && output.may_overlap(*input) {
-                let in_place = is_elementwise(action) || n == k && n < op.updates();
+                let in_place = action.is_elementwise() || n == k && n < op.updates();
                 let exact = in_place && output.is_same(*input);
                 ensure!(exact, Overlap, "the output overlaps input {n}");
             }
@@ -239,15 +293,11 @@ fn check_memory(op: Op, action: Action, outputs: &[Array<'_>], inputs: &[Array<'
     Ok(())
 }
 
-pub(crate) fn is_elementwise(action: Action) -> bool {
-    matches!(action, Action::Map(_) | Action::Select | Action::Cast | Action::Chain)
-}
-
 /// Prints as `add(float32[2], float32[]) -> float32[2]`, with every op of a fused chain.
 impl fmt::Display for Job<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let list = |arrays: &[Array<'_>]| arrays.iter().map(Array::to_string).collect::<Vec<_>>();
-        match self.chain().filter(|_| self.action == Action::Chain) {
+        match self.chain().filter(|_| self.op == Op::FUSED) {
             Some(chain) => {
                 let ops: Vec<_> = chain.steps().map(|step| step.op().name()).collect();
                 write!(f, "fused[{}]", ops.join(", "))?;

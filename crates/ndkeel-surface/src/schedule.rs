@@ -1,34 +1,15 @@
-//! A surface after planning, and the two changes that leave its plan valid.
+//! A graph after planning, and the changes that leave its plan valid.
 
 use std::{fmt, ops::Range};
 
 use ahash::AHashMap;
-use ndkeel_core::{Layout, Result, View, ensure, error};
+use ndkeel_core::{Point, Result};
 use ndkeel_memory::{Access, Block};
-use smallvec::SmallVec;
+use ndkeel_ops::Op;
 
-use crate::packed::{JOB_HEADER, OFFSET, Packed};
-use crate::{Array, Job, Surface};
-
-/// What the planner knows of a job beyond its words.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Note {
-    /// Its position before planning, unless it is a fused chain.
-    pub(crate) origin: Option<usize>,
-    pub(crate) draw: u64,
-    /// The product whose last step it may be.
-    pub(crate) head: Option<usize>,
-    /// The chain that it went into.
-    pub(crate) chain: Option<usize>,
-    pub(crate) apart: bool,
-    pub(crate) resizable: bool,
-}
-
-impl Note {
-    pub(crate) fn of_job(origin: usize) -> Self {
-        Self { origin: Some(origin), ..Self::default() }
-    }
-}
+use crate::bindings::Bindings;
+use crate::graph::Free;
+use crate::{Array, Graph, Job, Node};
 
 pub(crate) struct Totals {
     pub(crate) id: u64,
@@ -41,39 +22,52 @@ pub(crate) struct Totals {
 /// Jobs in waves. The jobs of one wave may run in any order or all at once, and the waves in order
 /// give what the original jobs in order would have.
 pub struct Schedule {
-    surface: Surface,
-    notes: Vec<Note>,
-    /// The place of each job, or of its chain, by its position before planning.
-    places: Vec<Option<usize>>,
+    graph: Graph,
+    /// The node of each job, and the job of each node.
+    order: Vec<u32>,
+    places: Vec<usize>,
     wave_ends: Vec<usize>,
     epilogues: AHashMap<usize, usize>,
     accesses: Vec<(usize, Access)>,
-    /// How many elements the arrays of a rebound slot have moved by.
-    shifts: AHashMap<usize, i64>,
+    free: Free,
+    /// The parameters' values as the jobs and the numbers have them, and room for the next.
+    point: Point,
+    next: Point,
+    bindings: Bindings,
     totals: Totals,
 }
 
 impl Schedule {
     pub(crate) fn new(
-        mut surface: Surface,
-        order: &[usize],
-        notes: &[Note],
+        graph: Graph,
+        order: Vec<u32>,
         wave_ends: Vec<usize>,
+        epilogues: AHashMap<usize, usize>,
         accesses: Vec<(usize, Access)>,
         totals: Totals,
-    ) -> Self {
-        surface.entries = order.iter().map(|&n| surface.entries[n]).collect();
-        let mut places = vec![None; notes.len()];
-        order.iter().enumerate().for_each(|(place, &n)| places[n] = Some(place));
-        for (n, note) in notes.iter().enumerate() {
-            places[n] = places[note.chain.unwrap_or(n)];
-        }
-        places.truncate(totals.recorded);
-        let notes: Vec<_> = order.iter().map(|&n| notes[n]).collect();
-        let each = notes.iter().enumerate();
-        let epilogues = each.filter_map(|(n, note)| Some((places[note.head?]?, n))).collect();
-        let shifts = AHashMap::new();
-        Self { surface, notes, wave_ends, places, epilogues, accesses, shifts, totals }
+    ) -> Result<Self> {
+        let (point, mut places) = (graph.point.clone().unwrap_or_default(), vec![0; order.len()]);
+        order.iter().enumerate().for_each(|(place, &n)| places[n as usize] = place);
+        graph.write_numbers(&point, None)?;
+        let (free, next, bindings) = (graph.free(), point.clone(), Bindings::default());
+        Ok(Self {
+            graph,
+            order,
+            places,
+            wave_ends,
+            epilogues,
+            accesses,
+            free,
+            point,
+            next,
+            bindings,
+            totals,
+        })
+    }
+
+    #[inline]
+    fn node(&self, n: usize) -> &Node {
+        &self.graph.nodes[self.order[n] as usize]
     }
 
     /// A number that no other schedule has.
@@ -85,18 +79,18 @@ impl Schedule {
     /// The number of jobs that remain.
     #[inline]
     pub fn len(&self) -> usize {
-        self.surface.len()
+        self.order.len()
     }
 
     /// Whether no job remains.
     pub fn is_empty(&self) -> bool {
-        self.surface.is_empty()
+        self.order.is_empty()
     }
 
     /// The `n`-th job. It panics past the end, as a slice does.
     #[inline]
     pub fn job(&self, n: usize) -> Job<'_> {
-        self.surface.job(n)
+        self.graph.job(self.node(n))
     }
 
     /// The jobs of each wave.
@@ -117,20 +111,19 @@ impl Schedule {
     /// The `n`-th job's position before planning, unless it is a fused chain.
     #[inline]
     pub fn origin(&self, n: usize) -> Option<usize> {
-        self.notes[n].origin
+        self.origins(n).next().filter(|_| self.node(n).op != Op::FUSED)
     }
 
-    /// Where the job at this position before planning, or its chain, is now, unless it was dropped.
-    #[doc(hidden)]
-    pub fn place_of(&self, origin: usize) -> Option<usize> {
-        *self.places.get(origin)?
+    /// The positions before planning of the `n`-th job, or of each job that was fused into it.
+    pub fn origins(&self, n: usize) -> impl Iterator<Item = usize> {
+        self.node(n).origins.iter().map(|&origin| origin as usize)
     }
 
     /// How many random jobs came before the `n`-th in the original order.
     #[doc(hidden)]
     #[inline]
     pub fn draw(&self, n: usize) -> u64 {
-        self.notes[n].draw
+        self.node(n).draw.into()
     }
 
     /// How many random streams a launch uses up.
@@ -146,16 +139,22 @@ impl Schedule {
         self.epilogues.get(&n).copied()
     }
 
-    /// Whether [`resize`](Self::resize) may change the `n`-th job.
+    /// Whether the `n`-th job follows parameters.
     #[doc(hidden)]
-    pub fn is_resizable(&self, n: usize) -> bool {
-        self.notes[n].resizable
+    pub fn is_free(&self, n: usize) -> bool {
+        self.node(n).free
+    }
+
+    /// How many jobs follow parameters.
+    #[doc(hidden)]
+    pub fn free_jobs(&self) -> usize {
+        self.free.nodes.len()
     }
 
     /// What a launch needs of each block.
     #[doc(hidden)]
     pub fn accesses(&self) -> impl Iterator<Item = (&Block, Access)> + Clone {
-        self.accesses.iter().map(|&(slot, access)| (&self.surface.blocks[slot], access))
+        self.accesses.iter().map(|&(slot, access)| (&self.graph.blocks[slot], access))
     }
 
     /// The number of jobs before planning.
@@ -173,93 +172,43 @@ impl Schedule {
         self.totals.arena_bytes
     }
 
-    /// Gives a resizable job, named by its position before planning, new layouts within the same
-    /// blocks: outputs first. Returns its place, unless it was dropped. An error changes nothing.
-    #[doc(hidden)]
-    pub fn resize(&mut self, origin: usize, layouts: &[Layout]) -> Result<Option<usize>> {
-        let Some(n) = self.place_of(origin) else { return Ok(None) };
-        ensure!(self.is_resizable(n), Argument, "job {origin} was not planned as resizable");
-        let (old, surface) = (self.surface.packed(n), &self.surface);
-        let ranks = old.uses().map(|(array, _)| array.shape().len());
-        let alike = ranks.eq(layouts.iter().map(|layout| layout.shape().len()));
-        ensure!(alike, Shape, "job {origin} cannot change its ranks");
-
-        // Inline room for attention's five arrays of four axes, so that decoding allocates nothing.
-        let mut arrays = SmallVec::<[Array<'_>; 6]>::new();
-        let mut words = SmallVec::<[i64; 96]>::new();
-        for ((array, _), layout) in old.uses().zip(layouts) {
-            let (slot, view) = (array.slot(), layout.view());
-            let shift = self.shifts.get(&slot).map_or(0, |&shift| shift as isize);
-            let offset = if view.is_empty() { 0 } else { view.offset().wrapping_add_signed(shift) };
-            let view = View::new(view.shape(), view.strides(), offset)?;
-            arrays.push(Array::new(&surface.blocks[slot], array.dtype(), view)?);
-            Packed::write(&mut words, slot, array.dtype(), view);
-        }
-        let (outputs, inputs) = arrays.split_at(old.outputs());
-        let action = Job::new(surface.entries[n].op, outputs, inputs, old.args())?.action;
-        drop(arrays);
-
-        let entry = &mut self.surface.entries[n];
-        entry.action = action;
-        self.surface.words[entry.start + JOB_HEADER..][..words.len()].copy_from_slice(&words);
-        Ok(Some(n))
+    /// The values of the parameters that the jobs have.
+    pub fn point(&self) -> &Point {
+        &self.point
     }
 
-    /// Puts `new` in the place of `old`, an array as it was recorded, and lists the jobs that
-    /// changed. Both have one dtype, shape and strides. The jobs must use `old`'s block only within
-    /// `old`, and `new`'s block may appear elsewhere only if nothing writes either.
+    /// Has the next [`update`](Self::update) put `new` in the place of `old`, an array as it was
+    /// recorded. Both have one dtype, shape and strides, and the jobs must use `old`'s block only
+    /// within `old`.
     #[doc(hidden)]
-    pub fn bind(&mut self, old: Array<'_>, new: Array<'_>) -> Result<Vec<usize>> {
-        let surface = &mut self.surface;
-        surface.context.ensure_same(new.block.context())?;
-        ensure!(old.dtype == new.dtype, DType, "cannot bind {new} in the place of {old}");
-        let alike = old.ty() == new.ty() && old.view.steps().eq(new.view.steps());
-        ensure!(alike, Shape, "cannot bind {new:?} in the place of {old:?}: the layouts differ");
-        let slot = surface.slots.get(&old.block.id()).copied();
-        let slot = slot.ok_or_else(|| error!(NotFound, "the plan does not use this {old}"))?;
-        let shift = self.shifts.get(&slot).copied().unwrap_or(0);
-        let moved = new.view.offset() as i64 - old.view.offset() as i64 - shift;
-        let span = old.view.span();
-        let inside = span.start as i64 + shift..=span.end as i64 + shift;
+    pub fn bind(&mut self, old: Array<'_>, new: Array<'_>) -> Result<()> {
+        self.bindings.add(&self.graph, old, new)
+    }
 
-        let (mut jobs, mut positions) = (Vec::new(), Vec::new());
-        let (mut written, mut shared, mut shared_written) = (false, false, false);
-        for n in 0..surface.len() {
-            for (k, (at, packed)) in surface.packed(n).positions().enumerate() {
-                let (writes, block) =
-                    (k < surface.packed(n).outputs(), &surface.blocks[packed.slot()]);
-                if packed.slot() != slot {
-                    let window =
-                        block.same_root(old.block) && !self.shifts.contains_key(&packed.slot());
-                    ensure!(!window, Overlap, "the plan also uses {old} through another block");
-                    shared |= block.same_root(new.block);
-                    shared_written |= writes && block.same_root(new.block);
-                    continue;
-                }
-                let array = packed.array(&surface.blocks);
-                let span = array.view.span();
-                let fits = [span.start, span.end].iter().all(|&end| inside.contains(&(end as i64)));
-                let part = array.dtype == old.dtype && (fits || span.is_empty());
-                ensure!(part, Overlap, "the plan uses more of the block than this {old}");
-                written |= writes;
-                positions.extend((!span.is_empty()).then_some(surface.entries[n].start + at));
-                jobs.extend((jobs.last() != Some(&n)).then_some(n));
-            }
+    /// Brings the jobs to the latest bindings and the parameters' current values, and appends those
+    /// that change to `changed`. After an error the jobs keep their earlier values.
+    #[doc(hidden)]
+    #[inline]
+    pub fn update(&mut self, changed: &mut Vec<usize>) -> Result<()> {
+        let Self { graph, places, free, point, next, bindings, accesses, .. } = self;
+        (0..next.values().len()).for_each(|n| next.set(n, next.values()[n].0.get()));
+        if next == point && !bindings.is_pending() && graph.evaluated {
+            return Ok(());
         }
-        let aliased = shared && (written || shared_written);
-        ensure!(
-            !aliased,
-            Overlap,
-            "the plan uses the memory of the new {new} already, and writes it"
-        );
-
-        positions.into_iter().for_each(|at| surface.words[at + OFFSET] += moved);
-        surface.blocks[slot] = new.block.clone();
-        self.shifts.insert(slot, shift + moved);
-        for (_, access) in self.accesses.iter_mut().filter(|access| access.0 == slot) {
-            *access = if *access == Access::Read { Access::Read } else { Access::Write };
+        let changed = &mut |node: usize| changed.push(places[node]);
+        if bindings.is_pending() {
+            bindings.apply(graph, accesses, changed)?;
         }
-        Ok(jobs)
+        let outcome = graph
+            .evaluate(free, next, changed)
+            .and_then(|()| graph.write_numbers(next, Some(point)));
+        match outcome {
+            Ok(()) => point.clone_from(next),
+            Err(_) => graph
+                .evaluate(free, point, changed)
+                .and_then(|()| graph.write_numbers(point, Some(next)))?,
+        }
+        outcome
     }
 }
 

@@ -1,12 +1,12 @@
 //! Calls by name with run-time arguments, for bindings and the command line. The catalogue's
 //! signatures drive them, so no op has code here.
 
-use ndkeel_core::{DType, MAX_RANK, Result, Scalar, Shape, ensure, error};
+use ndkeel_core::{DType, Dim, MAX_RANK, Result, Scalar, Shape, ensure, error};
 use ndkeel_ops::{ArgsBuf, Family, Kind, Literal, Op, Param};
 
 use crate::creation::exact_number;
 use crate::operand::Input;
-use crate::{Runtime, Tensor};
+use crate::{Integer, Runtime, Tensor};
 
 /// An argument of a call by name. Most things convert with `into`.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub enum Value {
     List(Vec<Value>),
     /// A tensor.
     Tensor(Tensor),
+    /// An integer that follows parameters: an operand, a size, or where a view starts.
+    Dim(Dim),
 }
 
 impl Runtime {
@@ -115,7 +117,7 @@ fn bind(
         ensure!(keywords.is_empty(), Argument, "a custom op takes no keywords");
         let kind = |value: &Value| match value {
             Value::Float(_) => Kind::Real,
-            Value::Int(_) => Kind::Int,
+            Value::Int(_) | Value::Dim(_) => Kind::Int,
             Value::Bool(_) => Kind::Flag,
             Value::Str(_) => Kind::DType,
             Value::List(_) => Kind::Ints,
@@ -159,20 +161,22 @@ fn pack<'a>(
         (Kind::Tensor | Kind::Operand | Kind::Values, Value::Tensor(x)) => {
             inputs.push(Input::Tensor(x))
         }
+        (Kind::Operand, Value::Dim(dim)) => inputs.push(Input::Dim(dim)),
         (Kind::Operand | Kind::Fixed, _) => inputs.push(Input::Number(value.number()?)),
         (Kind::Tensors, Value::List(items)) => {
             return items
                 .iter()
                 .try_fold(args, |args, item| pack(Kind::Tensor, item, inputs, args));
         }
-        (Kind::Shape, _) => return Ok(args.shape(bytemuck::cast_slice(&value.integers(1)?))),
-        (Kind::Ints, _) => return Ok(args.int_array(&value.integers(2)?)),
+        (Kind::Shape, _) => return Ok(args.dim_shape(&value.integers(1)?)),
+        (Kind::Ints, _) => return Ok(args.dim_array(&value.integers(2)?)),
         (Kind::Bound, Value::None) => return Ok(args.int_array(&[])),
-        (Kind::Bound, _) => return Ok(args.int_array(&value.integers(0)?)),
-        (Kind::Int, _) => return Ok(args.index(value.integers(0)?[0])),
+        (Kind::Bound, _) => return Ok(args.dim_array(&value.integers(0)?)),
+        (Kind::Int, _) => return Ok(args.dim_index(&value.integers(0)?[0])),
         (Kind::Flag, Value::Bool(flag)) => return Ok(args.index(*flag)),
         (Kind::Flag, Value::Int(flag @ 0..=1)) => return Ok(args.index(*flag == 1)),
         (Kind::DType, Value::Str(name)) => return Ok(args.index(name.parse::<DType>()?.code())),
+        (Kind::Number, Value::Dim(dim)) => return Ok(args.dim_real(dim).dim_index(dim)),
         (Kind::Real, _) => return Ok(args.real(value.number()?.to_f64())),
         (Kind::Number, _) => return exact_number(args, value.number()?),
         (Kind::Flag, _) => return Err(value.is_not("True or False")),
@@ -198,12 +202,13 @@ impl Value {
     }
 
     /// An integer, or lists of them at most `depth` deep, flattened.
-    fn integers(&self, depth: usize) -> Result<Vec<i64>> {
+    fn integers(&self, depth: usize) -> Result<Vec<Dim>> {
         match self {
             Self::Int(value) => match i64::try_from(*value) {
-                Ok(value) => Ok(vec![value]),
+                Ok(value) => Ok(vec![value.into()]),
                 Err(_) => Err(error!(Argument, "{value} is beyond int64")),
             },
+            Self::Dim(dim) => Ok(vec![dim.clone()]),
             Self::List(items) if depth > 0 => {
                 let rows =
                     items.iter().map(|it| it.integers(depth - 1)).collect::<Result<Vec<_>>>()?;
@@ -223,7 +228,8 @@ impl Value {
             Self::Float(value) => format!("{value:?}"),
             Self::Str(text) => format!("{text:?}"),
             Self::List(_) => "a list".into(),
-            Self::Tensor(tensor) => format!("{}{}", tensor.dtype(), tensor.shape()),
+            Self::Tensor(tensor) => format!("{}{}", tensor.dtype(), tensor.extents()),
+            Self::Dim(dim) => dim.to_string(),
         };
         error!(Argument, "expected {wanted}, not {found}")
     }
@@ -260,6 +266,8 @@ conversions! {
     f64 => |it| Self::Float(it);
     &str => |it| Self::Str(it.into());
     DType => |it| it.name().into();
+    Dim => |it| Self::Dim(it);
+    &Integer => |it| Self::Dim(it.into());
     Tensor => |it| Self::Tensor(it);
     &Tensor => |it| Self::Tensor(it.clone());
 }

@@ -1,10 +1,10 @@
 //! New tensors: from host data, from numbers, and at random.
 
-use ndkeel_core::{DType, Element, Layout, Result, Scalar, Shape, ensure, error};
+use ndkeel_core::{DType, Dim, Element, Layout, Result, Scalar, Shape, Sizes, ensure, error};
 use ndkeel_memory::Block;
 use ndkeel_ops::{ArgsBuf, Op, Type};
 
-use crate::{Operand, Runtime, Tensor};
+use crate::{Operand, Runtime, Tensor, recording};
 
 impl Runtime {
     /// A tensor that holds a copy of `values`, in row-major order.
@@ -20,8 +20,9 @@ impl Runtime {
         bytes: &[u8],
     ) -> Result<Tensor> {
         let layout = fitted(dtype, shape.into(), bytes.len())?;
-        let tensor = Tensor::new(self, self.context().block_from_bytes(bytes)?, dtype, layout);
-        if !self.recordings().is_on() {
+        let tensor =
+            Tensor::new(self, self.context().block_from_bytes(bytes)?, dtype, layout.into());
+        if !recording::is_on() {
             return Ok(tensor);
         }
         // Each launch makes the tensor anew, as each eager call would.
@@ -35,7 +36,7 @@ impl Runtime {
         values: Vec<T>,
         shape: impl Into<Shape>,
     ) -> Result<Tensor> {
-        if self.recordings().is_on() {
+        if recording::is_on() {
             return self.tensor(&values, shape);
         }
         let layout = fitted(T::DTYPE, shape.into(), size_of_val(&values[..]))?;
@@ -45,34 +46,29 @@ impl Runtime {
     /// A tensor over a block of this runtime's context, with no copy.
     pub fn from_block(&self, block: Block, dtype: DType, layout: Layout) -> Result<Tensor> {
         self.context().ensure_same(block.context())?;
-        let tensor = Tensor::new(self, block, dtype, layout);
+        let tensor = Tensor::new(self, block, dtype, layout.into());
         tensor.array()?;
         Ok(tensor)
     }
 
     /// A tensor of zeros.
-    pub fn zeros(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
+    pub fn zeros(&self, shape: impl Sizes, dtype: DType) -> Result<Tensor> {
         self.apply(Op::ZEROS, &[&0], shaped(shape).index(dtype.code()).args())
     }
 
     /// A tensor of ones.
-    pub fn ones(&self, shape: impl Into<Shape>, dtype: DType) -> Result<Tensor> {
+    pub fn ones(&self, shape: impl Sizes, dtype: DType) -> Result<Tensor> {
         self.apply(Op::ONES, &[&1], shaped(shape).index(dtype.code()).args())
     }
 
     /// A tensor of one value.
-    pub fn full(
-        &self,
-        shape: impl Into<Shape>,
-        value: impl Operand,
-        dtype: DType,
-    ) -> Result<Tensor> {
+    pub fn full(&self, shape: impl Sizes, value: impl Operand, dtype: DType) -> Result<Tensor> {
         self.apply(Op::FULL, &[&value], shaped(shape).index(dtype.code()).args())
     }
 
     /// The identity matrix of side `n`.
-    pub fn eye(&self, n: usize, dtype: DType) -> Result<Tensor> {
-        self.apply(Op::EYE, &[&1], ArgsBuf::new().index(signed(n)).index(dtype.code()).args())
+    pub fn eye(&self, n: impl Into<Dim>, dtype: DType) -> Result<Tensor> {
+        self.apply(Op::EYE, &[&1], ArgsBuf::new().dim_index(&n.into()).index(dtype.code()).args())
     }
 
     /// From `start` in steps, up to but without `stop`.
@@ -88,6 +84,19 @@ impl Runtime {
         self.apply(Op::ARANGE, &[], args.index(dtype.code()).args())
     }
 
+    /// `len` integers in a row from `start`, either of which may follow parameters.
+    pub fn positions(
+        &self,
+        start: impl Into<Dim>,
+        len: impl Into<Dim>,
+        dtype: DType,
+    ) -> Result<Tensor> {
+        let start = start.into();
+        let numbers = [start.clone(), start + len, 1.into()];
+        let args = numbers.iter().fold(ArgsBuf::new(), |args, it| args.dim_real(it).dim_index(it));
+        self.apply(Op::ARANGE, &[], args.index(dtype.code()).args())
+    }
+
     /// `num` evenly spaced values, with both ends.
     pub fn linspace(&self, start: f64, stop: f64, num: usize, dtype: DType) -> Result<Tensor> {
         let args = ArgsBuf::new().real(start).real(stop).index(signed(num)).index(dtype.code());
@@ -97,7 +106,7 @@ impl Runtime {
     /// Uniform numbers from `low` up to but without `high`.
     pub fn random_uniform(
         &self,
-        shape: impl Into<Shape>,
+        shape: impl Sizes,
         low: f64,
         high: f64,
         dtype: DType,
@@ -109,7 +118,7 @@ impl Runtime {
     /// Normally distributed numbers.
     pub fn random_normal(
         &self,
-        shape: impl Into<Shape>,
+        shape: impl Sizes,
         mean: f64,
         std: f64,
         dtype: DType,
@@ -121,7 +130,7 @@ impl Runtime {
     /// Uniform integers from `low` up to but without `high`.
     pub fn random_integers(
         &self,
-        shape: impl Into<Shape>,
+        shape: impl Sizes,
         low: i64,
         high: i64,
         dtype: DType,
@@ -131,12 +140,7 @@ impl Runtime {
     }
 
     /// True, or 1, with chance `p`.
-    pub fn random_bernoulli(
-        &self,
-        shape: impl Into<Shape>,
-        p: f64,
-        dtype: DType,
-    ) -> Result<Tensor> {
+    pub fn random_bernoulli(&self, shape: impl Sizes, p: f64, dtype: DType) -> Result<Tensor> {
         self.apply(Op::RANDOM_BERNOULLI, &[], shaped(shape).real(p).index(dtype.code()).args())
     }
 }
@@ -155,8 +159,8 @@ pub(crate) fn exact_number(args: ArgsBuf, number: Scalar) -> Result<ArgsBuf> {
     Ok(args.real(number.to_f64()).index(whole))
 }
 
-fn shaped(shape: impl Into<Shape>) -> ArgsBuf {
-    ArgsBuf::new().shape(&shape.into())
+fn shaped(shape: impl Sizes) -> ArgsBuf {
+    ArgsBuf::new().dim_shape(&shape.into_dims())
 }
 
 /// The row-major layout of `shape`, which `bytes` of data must fill.

@@ -1,23 +1,23 @@
-//! The one way from a call on tensors to a job, which runs now or is recorded.
+//! The one way from a call on tensors to a job, which runs now or becomes a node of a recording.
 
-use std::sync::Arc;
-
-use ndkeel_core::{DType, ErrorKind, Layout, Result, ensure, error};
-use ndkeel_ops::{Args, Family, Kind, Op, Resolved, Type};
-use ndkeel_surface::{Array, Call, Job};
+use ndkeel_core::{DType, Point, Result, Scalar, SharedLayout, View, ensure, error};
+use ndkeel_memory::Block;
+use ndkeel_ops::formula::Formula;
+use ndkeel_ops::{Action, Args, Family, Kind, Op, Type};
+use ndkeel_surface::{Array, Call};
 use smallvec::SmallVec;
 
-use crate::moving::{self, Moving, Point};
 use crate::operand::Input;
-use crate::{Operand, Runtime, Tensor};
+use crate::{Operand, Runtime, Tensor, recording};
 
 /// Room for the inputs of any op but a long join.
-type Few<T> = SmallVec<[T; 5]>;
+type Few<T> = SmallVec<[T; 6]>;
 
 impl Runtime {
     /// Applies any op but a view, built in or custom, to inputs and arguments in the order of its
     /// [parameters](Op::params). The typed methods and [`call`](Self::call) are the easier ways.
     pub fn apply(&self, op: Op, inputs: &[&dyn Operand], args: Args<'_>) -> Result<Tensor> {
+        ensure!(op.family() != Family::View, Argument, "{op}: a view is a method of a tensor");
         self.dispatch(op, &inputs.iter().map(|it| it.input()).collect::<Few<_>>(), args, None)
     }
 
@@ -29,235 +29,221 @@ impl Runtime {
         args: Args<'_>,
         out: Option<&Tensor>,
     ) -> Result<Tensor> {
-        match *inputs {
-            [Input::Tensor(a)] => self.issue(op, &[a], args, out),
-            [Input::Tensor(a), Input::Tensor(b)] => self.issue(op, &[a, b], args, out),
-            _ => self.with_numbers(op, inputs, args, out),
+        match out {
+            None if op.updates() == 0 => self.submit(op, inputs, args, &[]),
+            _ => self.overwrite(op, inputs, args, out),
         }
     }
 
-    /// Turns numbers and parameters into 0-d tensors.
-    fn with_numbers(
+    /// Chooses the tensors that an op overwrites, and copies first any input that they could change
+    /// before it is read.
+    fn overwrite(
         &self,
         op: Op,
         inputs: &[Input<'_>],
         args: Args<'_>,
         out: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let mut numbers = Few::new();
-        for input in inputs.iter().filter(|input| !matches!(input, Input::Tensor(_))) {
-            let dtype = number_dtype(op, inputs, args, out).map_err(|error| error.context(op))?;
-            let block = match *input {
-                Input::Tensor(_) => continue,
-                Input::Parameter(cell) => cell.block(dtype),
-                Input::Number(number) => (number.to_bits_checked(dtype))
-                    .and_then(|bits| self.constants().scalar(dtype, bits)),
-            };
-            let block = block.map_err(|error| error.context(op))?;
-            numbers.push(Tensor::new(self, block, dtype, Layout::contiguous([])?));
+        let blame = |error: ndkeel_core::Error| error.context(op);
+        let mut outputs: Few<_> =
+            inputs.iter().take(op.updates()).map_while(|it| it.tensor()).collect();
+        // An op that updates one tensor gives a changed copy of it, unless it is directed to that.
+        if let (&[x], 1) = (&outputs[..], op.updates())
+            && !out.map_or(Ok(false), |out| out.is_same(x))?
+        {
+            let (copy, mut inputs) = (x.copy().map_err(blame)?, Few::from_slice(inputs));
+            inputs[0] = Input::Tensor(&copy);
+            let result = self.submit(op, &inputs, args, &[&copy])?;
+            return out.map_or(Ok(result), |out| copy.out(out).copy().map_err(blame));
         }
-        let mut numbers = numbers.iter();
-        let tensors = inputs.iter().filter_map(|input| match input {
-            Input::Tensor(tensor) => Some(*tensor),
-            _ => numbers.next(),
-        });
-        self.issue(op, &tensors.collect::<Few<_>>(), args, out)
+        if let Some(out) = out {
+            outputs.drain(..outputs.len().min(1));
+            outputs.insert(0, out);
+        }
+        use Family::{Activation, Binary, Cast, Ternary, Unary};
+        let in_place = matches!(op.family(), Unary | Activation | Binary | Ternary | Cast);
+        for (n, input) in inputs.iter().enumerate().skip(op.updates()) {
+            let Some((input, output)) = input.tensor().zip(outputs.first()) else { continue };
+            if input.block.same_root(&output.block)
+                && input.may_overlap(output)?
+                && !(in_place && input.is_same(output)?)
+            {
+                let (copy, mut inputs) = (input.copy()?, Few::from_slice(inputs));
+                inputs[n] = Input::Tensor(&copy);
+                return self.overwrite(op, &inputs, args, out);
+            }
+        }
+        self.submit(op, inputs, args, &outputs)
     }
 
-    fn issue(
+    /// Runs or records an op that writes `outputs`, or else a new tensor.
+    #[inline]
+    fn submit(
         &self,
         op: Op,
-        inputs: &[&Tensor],
+        inputs: &[Input<'_>],
         args: Args<'_>,
-        out: Option<&Tensor>,
+        outputs: &[&Tensor],
     ) -> Result<Tensor> {
-        let recording = self.recordings().is_on();
-        let moves = inputs.iter().copied().chain(out).any(|tensor| tensor.moving.is_some());
-        if moves && !recording {
-            let inputs = inputs.iter().map(|it| it.settled()).collect::<Result<Few<_>>>()?;
-            let inputs: Few<&Tensor> = inputs.iter().map(AsRef::as_ref).collect();
-            return self.issue(op, &inputs, args, out.map(Tensor::settled).transpose()?.as_deref());
+        if recording::is_on() {
+            self.add_node(op, inputs, args, outputs)
+        } else {
+            self.run(op, inputs, args, outputs)
         }
-        if moves || op.updates() > 0 || op.family() == Family::Custom {
-            return self.issue_unusual(op, inputs, args, out, recording);
-        }
-        let (one, two, many);
-        let arrays: &[Array<'_>] = match *inputs {
-            [a] => {
-                one = [a.array()?];
-                &one
-            }
-            [a, b] => {
-                two = [a.array()?, b.array()?];
-                &two
-            }
-            _ => {
-                many = inputs.iter().map(|input| input.array()).collect::<Result<Few<_>>>()?;
-                &many
-            }
-        };
-        let call = Call::new(op, arrays, args)?;
-        let result = match out {
-            Some(out) => out.clone(),
-            None => {
-                let (dtype, shape) = (call.result().dtype(), call.result().shape());
-                let layout = match inputs.first().filter(|it| is_row_major(&it.layout, shape)) {
-                    Some(input) => input.layout.clone(),
-                    None => Layout::contiguous(shape)?.into(),
+    }
+
+    fn add_node(
+        &self,
+        op: Op,
+        inputs: &[Input<'_>],
+        args: Args<'_>,
+        outputs: &[&Tensor],
+    ) -> Result<Tensor> {
+        ensure_alike(op, inputs)?;
+        recording::with(self, |recording| {
+            let mut values = Few::new();
+            for &input in inputs {
+                let dtype = || number_dtype(op, inputs, args, outputs);
+                let value = match input {
+                    Input::Tensor(tensor) => recording.value(tensor),
+                    Input::Dim(dim) if dim.fixed().is_none() => {
+                        dtype().and_then(|it| recording.graph.number(dim, it))
+                    }
+                    _ => dtype().and_then(|dtype| self.number(input, dtype)).and_then(
+                        |(block, dtype)| {
+                            let layout =
+                                SharedLayout::Fixed(ndkeel_core::Layout::interned(View::SCALAR));
+                            recording.graph.input(&block, dtype, &layout)
+                        },
+                    ),
                 };
-                self.fresh(op, dtype, layout, recording)?
+                values.push(value.map_err(|error| error.context(op))?);
             }
-        };
-        let outputs = [result.array()?];
-        match call.job(&outputs) {
-            Ok(ref job) => self.submit(job, [].into_iter(), recording)?,
-            Err(error) if error.kind() != ErrorKind::Overlap => return Err(error),
-            Err(_) => return self.issue_unusual(op, inputs, args, out, recording),
-        }
-        Ok(result)
+            if outputs.is_empty() {
+                return recording
+                    .graph
+                    .apply(op, &values, args)
+                    .map(|value| recording.tensor(value));
+            }
+            let outputs = outputs.iter().map(|output| recording.value(output));
+            let outputs = outputs.collect::<Result<Few<_>>>().map_err(|error| error.context(op))?;
+            recording.graph.write(op, &outputs, &values, args)?;
+            Ok(recording.tensor(outputs[0]))
+        })
     }
 
-    /// The general path: parameters, custom ops, updates, and inputs that the output overlaps.
-    #[inline(never)]
-    fn issue_unusual(
+    fn run(
         &self,
         op: Op,
-        inputs: &[&Tensor],
+        inputs: &[Input<'_>],
         args: Args<'_>,
-        out: Option<&Tensor>,
-        recording: bool,
+        outputs: &[&Tensor],
     ) -> Result<Tensor> {
-        let resolve = |point: Point<'_>| -> Result<Resolved> {
-            let layouts =
-                inputs.iter().map(|it| it.layout_at(point)).collect::<Result<Few<_>>>()?;
-            let types = inputs.iter().zip(&layouts).map(|(it, at)| Type::new(it.dtype, at.shape()));
-            let result = self.helpers().resolve(op, &types.collect::<Few<_>>(), args)?;
-            if let Some(out) = out {
-                let fits = result.ensure_fits(Type::new(out.dtype, out.layout_at(point)?.shape()));
-                fits.map_err(|error| error.context(op))?;
-            }
-            Ok(result)
-        };
-        let dtype = resolve(&moving::greatest)?.dtype();
-        if op.family() == Family::Aggregate {
-            return self.issue_aggregate(op, inputs, args, out, recording);
+        let is_settled = |input: &Input<'_>| input.tensor().is_none_or(Tensor::is_settled);
+        if !(inputs.iter().all(is_settled) && outputs.iter().all(|output| output.is_settled())) {
+            return self.run_settled(op, inputs, args, outputs);
         }
-        let parameters = inputs.iter().copied().chain(out).flat_map(Tensor::parameters);
-        let (room, moving) =
-            Moving::of_result(parameters, |at| Layout::contiguous(resolve(at)?.shape()))?;
-        let result = match out {
-            Some(out) => out.clone(),
-            None => self
-                .fresh(op, dtype, Layout::contiguous(room.shape())?.into(), recording)?
-                .following(moving)?,
-        };
-
-        let output = result.array()?;
-        ensure!(output.view().is_distinct(), Overlap, "{op}: the output {output} overlaps itself");
-        let mut inputs: Few<Tensor> = inputs.iter().map(|&input| input.clone()).collect();
-        for (n, input) in inputs.iter_mut().enumerate() {
-            self.context().ensure_same(input.block.context()).map_err(|it| it.context(op))?;
-            let in_place = n < op.updates() || is_elementwise(op);
-            if overlaps(input, &result, in_place)? {
-                *input = input.copy()?;
-            }
+        let mut numbers = SmallVec::<[_; 2]>::new();
+        for &input in inputs.iter().filter(|input| input.tensor().is_none()) {
+            let number =
+                number_dtype(op, inputs, args, outputs).and_then(|it| self.number(input, it));
+            numbers.push(number.map_err(|error| error.context(op))?);
         }
-        // An op that updates its first input works on a copy of that in the output.
-        if op.updates() > 0 && !inputs[0].array()?.is_same(output) {
-            result.assign(&inputs[0])?;
-            inputs[0] = result.clone();
+        let (mut numbers, mut arrays) = (numbers.iter(), SmallVec::<[_; 4]>::new());
+        for input in inputs {
+            arrays.push(match input.tensor().ok_or_else(|| numbers.next().expect("it was made")) {
+                Ok(tensor) => tensor.array()?,
+                Err((block, dtype)) => Array::new(block, *dtype, View::SCALAR)?,
+            });
         }
-
-        let arrays = inputs.iter().map(Tensor::array).collect::<Result<Few<_>>>()?;
-        let outputs = [output];
-        let tensors = [&result].into_iter().chain(&inputs);
-        self.submit(&Job::new(op, &outputs, &arrays, args)?, tensors, recording)?;
-        Ok(result)
-    }
-
-    /// An aggregate always works in place, since a copy of its second table would go nowhere. Its
-    /// result is its first table.
-    fn issue_aggregate(
-        &self,
-        op: Op,
-        inputs: &[&Tensor],
-        args: Args<'_>,
-        out: Option<&Tensor>,
-        recording: bool,
-    ) -> Result<Tensor> {
-        let arrays = inputs.iter().map(|it| it.array()).collect::<Result<Few<_>>>()?;
-        let outputs = [out.unwrap_or(inputs[0]).array()?, arrays[1]];
-        let tensors = inputs[..2].iter().chain(inputs).copied();
-        self.submit(&Job::new(op, &outputs, &arrays, args)?, tensors, recording)?;
-        Ok(inputs[0].clone())
-    }
-
-    /// Records a job over `tensors`, outputs first, or runs it.
-    #[inline(always)]
-    fn submit<'a>(
-        &self,
-        job: &Job<'_>,
-        tensors: impl Iterator<Item = &'a Tensor> + Clone,
-        recording: bool,
-    ) -> Result<()> {
-        if recording { self.recordings().push(job, tensors) } else { self.executor().run(job) }
-    }
-
-    /// An unwritten tensor for a result.
-    #[inline(always)]
-    fn fresh(&self, op: Op, dtype: DType, layout: Arc<Layout>, recording: bool) -> Result<Tensor> {
-        let (bytes, context) = (layout.view().len() * dtype.size(), self.context());
-        let block = if recording { context.block(bytes) } else { context.scoped_block(bytes) };
+        let call = Call::new(op, &arrays, args, Some(self.helpers()))?;
+        if matches!(call.result().action(), Action::Chain) {
+            ensure_alike(op, inputs)?;
+        }
+        if let [first, ..] = outputs {
+            let outputs = outputs
+                .iter()
+                .map(|output| output.array())
+                .collect::<Result<SmallVec<[_; 2]>>>()?;
+            return self.executor().run(&call.job(&outputs)?).map(|()| (*first).clone());
+        }
+        let (dtype, first) =
+            (call.result().dtype(), inputs.first().and_then(|it| it.tensor()?.fixed()));
+        let layout = call.layout(first)?;
+        let block = self.context().scoped_block(layout.view().len() * dtype.size());
         let block = block.map_err(|error| op.blame(error, &[Type::new(dtype, layout.shape())]))?;
-        Ok(Tensor::new(self, block, dtype, layout))
+        self.executor().run(&call.job(&[Array::new(&block, dtype, layout.view())?])?)?;
+        Ok(Tensor::new(self, block, dtype, SharedLayout::Fixed(layout)))
+    }
+
+    /// [`run`](Self::run), with tensors that follow parameters at their present extents.
+    #[cold]
+    fn run_settled(
+        &self,
+        op: Op,
+        inputs: &[Input<'_>],
+        args: Args<'_>,
+        outputs: &[&Tensor],
+    ) -> Result<Tensor> {
+        let tensors = outputs.iter().copied().chain(inputs.iter().filter_map(|it| it.tensor()));
+        let tensors = tensors.map(Tensor::settled).collect::<Result<Few<_>>>()?;
+        let mut tensors = tensors.iter().map(|it| &**it);
+        let settled: Few<_> = tensors.by_ref().take(outputs.len()).collect();
+        let settle = |it: &Input<'_>| it.tensor().and_then(|_| tensors.next());
+        let inputs: Few<_> = inputs
+            .iter()
+            .map(settle)
+            .zip(inputs)
+            .map(|it| it.0.map_or(*it.1, Input::Tensor))
+            .collect();
+        let result = self.run(op, &inputs, args, &settled)?;
+        Ok(outputs.first().map_or(result, |&output| output.clone()))
+    }
+
+    /// A 0-d block of a number or a parameter, as `dtype`.
+    #[inline]
+    fn number(&self, input: Input<'_>, dtype: DType) -> Result<(Block, DType)> {
+        let number = match input {
+            Input::Real(real) => return Ok((real.block(dtype)?, dtype)),
+            Input::Number(number) => number,
+            Input::Dim(dim) if !dim.is_too_large() => Scalar::from(dim.at(Point::CURRENT)),
+            _ => return Err(error!(Argument, "the extent is too large")),
+        };
+        Ok((self.constants().scalar(dtype, number.to_bits_checked(dtype)?)?, dtype))
     }
 }
 
-/// Whether `layout` is that of a new tensor of this shape. Only the strides of axes with more than
-/// one element are sure to be, so there must be no others.
-#[inline(always)]
-fn is_row_major(layout: &Layout, shape: &[usize]) -> bool {
-    let (view, mut extents) = (layout.view(), layout.shape().iter().zip(shape));
-    (view.is_contiguous() && view.offset() == 0 && view.rank() == shape.len())
-        && extents.all(|(own, wanted)| own == wanted && *own > 1)
-}
-
-fn is_elementwise(op: Op) -> bool {
-    use Family::{Activation, Binary, Cast, Ternary, Unary};
-    matches!(op.family(), Unary | Activation | Binary | Ternary | Cast)
-}
-
-/// Whether writing `output` could change `input` before it is read, for any parameters.
-fn overlaps(input: &Tensor, output: &Tensor, in_place: bool) -> Result<bool> {
-    let same_at = |point: Point<'_>| -> Result<bool> {
-        let (a, b) = (input.layout_at(point)?, output.layout_at(point)?);
-        let a = Array::new(&input.block, input.dtype, a.view())?;
-        Ok(a.is_same(Array::new(&output.block, output.dtype, b.view())?))
-    };
-    let mut parameters = input.parameters().chain(output.parameters()).peekable();
-    let moves = parameters.peek().is_some();
-    let mut same = in_place && same_at(&moving::greatest)?;
-    for lowered in parameters {
-        same &= same_at(&|it| if it.is(lowered) { it.bounds().0 } else { it.bounds().1 })?;
+/// A formula's rule lets a 0-d float32 stand beside half precision. That is for numbers alone.
+#[inline]
+fn ensure_alike(op: Op, inputs: &[Input<'_>]) -> Result<()> {
+    let tensors = || inputs.iter().filter_map(|it| it.tensor());
+    let first = tensors().next().map(Tensor::dtype);
+    if tensors().all(|it| Some(it.dtype) == first) || Formula::of(op).is_none() {
+        return Ok(());
     }
-    let shares = moves && input.block.same_root(&output.block);
-    Ok(!same && (shares || input.array()?.may_overlap(output.array()?)))
+    let layouts: Few<_> = tensors().map(|it| (it.dtype, it.layout.symbolic())).collect();
+    let types: Few<_> =
+        layouts.iter().map(|(dtype, layout)| Type::new(*dtype, layout.shape())).collect();
+    Err(op.blame(error!(DType, "dtypes differ"), &types))
 }
 
 /// The dtype that plain numbers take: the one asked for, else the other operands', else the output's.
+/// In arithmetic on a half-precision tensor it is float32.
+#[inline]
 fn number_dtype(
     op: Op,
     inputs: &[Input<'_>],
     args: Args<'_>,
-    out: Option<&Tensor>,
+    outputs: &[&Tensor],
 ) -> Result<DType> {
     let named =
         op.family() == Family::Creation && op.params().iter().any(|it| it.kind() == Kind::DType);
     let asked = args.indices().last().filter(|_| named).and_then(|&it| DType::from_code(it as u64));
-    let mut tensors = inputs.iter().skip(usize::from(op == Op::WHERE)).filter_map(|it| match it {
-        Input::Tensor(tensor) => Some(*tensor),
-        _ => None,
+    let beside = inputs.iter().skip(usize::from(op == Op::WHERE)).find_map(|it| it.tensor());
+    let is_arithmetic = || Formula::of(op).is_some_and(|formula| !formula.is_test());
+    let beside = beside.map(|it| {
+        if it.dtype.size() == 2 && is_arithmetic() { it.dtype.compute() } else { it.dtype }
     });
-    let found = asked.or_else(|| Some(tensors.next().or(out)?.dtype));
+    let found = asked.or(beside).or_else(|| Some(outputs.first()?.dtype));
     found.ok_or_else(|| error!(DType, "a number needs a tensor beside it to take a dtype from"))
 }

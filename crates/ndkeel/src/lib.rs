@@ -30,12 +30,12 @@ mod builder;
 mod by_name;
 mod creation;
 mod dispatch;
-mod moving;
 #[cfg(feature = "ndarray")]
 mod ndarrays;
 mod operand;
 mod parameter;
 mod plan;
+mod recording;
 mod runtime;
 mod tensor;
 mod word2vec;
@@ -43,7 +43,8 @@ mod word2vec;
 pub use builder::Builder;
 pub use by_name::Value;
 pub use ndkeel_core::{
-    DType, DeviceId, Element, Engine, Error, ErrorKind, Layout, Result, Scalar, Shape, bf16, f16,
+    DType, DeviceId, Dim, Dims, Element, Engine, Error, ErrorKind, Layout, Result, Scalar, Shape,
+    SignedSizes, Sizes, bf16, f16,
 };
 #[cfg(feature = "cpu")]
 pub use ndkeel_cpu as cpu;
@@ -52,8 +53,9 @@ pub use ndkeel_ops::Op;
 #[cfg(feature = "wgpu")]
 pub use ndkeel_wgpu as gpu;
 pub use operand::Operand;
-pub use parameter::{Affine, Integer, Real};
+pub use parameter::{Integer, Real};
 pub use plan::Plan;
+pub use recording::Recording;
 pub use runtime::Runtime;
 pub use tensor::{Axes, Conv, Directed, Indices, Keep, Pair, Tensor};
 pub use word2vec::Word2Vec;

@@ -28,12 +28,12 @@ impl Tensor {
         read: impl FnOnce(ArrayViewD<'_, T>) -> R,
     ) -> Result<R> {
         ensure!(T::DTYPE == self.dtype, DType, "cannot read {self:?} as {}", T::DTYPE);
-        self.runtime().recordings().forbid("reading a tensor")?;
+        crate::recording::forbid("reading a tensor")?;
         if !self.block.context().is_host() || self.is_empty() {
             return Ok(read(self.to_ndarray()?.view()));
         }
         let this = self.settled()?;
-        let (bytes, view) = (this.array()?.bytes(), this.layout.view());
+        let (bytes, view) = (this.array()?.bytes(), this.array()?.view());
         let span = this.block.sub_block(bytes.start, bytes.len())?.view::<T>()?;
         // ndarray takes a negative stride as its bits, and finds the first element itself.
         let shape = IxDyn(view.shape()).strides(IxDyn(bytemuck::cast_slice(view.strides())));

@@ -1,21 +1,21 @@
 //! What an op takes where a tensor or a number will do.
 
-use ndkeel_core::{Scalar, bf16, f16};
+use ndkeel_core::{Dim, Scalar, bf16, f16};
 
-use crate::parameter::Cell;
 use crate::{Integer, Real, Tensor};
 
 pub(crate) use self::sealed::{Input, Sealed};
 
 #[allow(unreachable_pub, missing_debug_implementations)]
 mod sealed {
-    use super::{Cell, Scalar, Tensor};
+    use super::{Dim, Real, Scalar, Tensor};
 
     #[derive(Clone, Copy)]
     pub enum Input<'a> {
         Tensor(&'a Tensor),
         Number(Scalar),
-        Parameter(&'a Cell),
+        Real(&'a Real),
+        Dim(&'a Dim),
     }
 
     pub trait Sealed {
@@ -23,8 +23,9 @@ mod sealed {
     }
 }
 
-/// A tensor, a plain number, or a [`Real`] or [`Integer`] parameter. A number takes the dtype of
-/// the other operands; it is an error if that is an integer dtype which cannot hold it.
+/// A tensor, a plain number, a [`Real`] or [`Integer`] parameter, or a [`Dim`]. A number takes the
+/// dtype of the other operands, and it is an error if that is an integer dtype which cannot hold it.
+/// In arithmetic on half precision, it keeps float32's.
 pub trait Operand: Sealed {}
 
 impl<T: Sealed + ?Sized> Operand for T {}
@@ -45,13 +46,26 @@ impl Sealed for Tensor {
 
 impl Sealed for Real {
     fn input(&self) -> Input<'_> {
-        Input::Parameter(&self.0)
+        Input::Real(self)
     }
 }
 
 impl Sealed for Integer {
     fn input(&self) -> Input<'_> {
-        Input::Parameter(&self.0)
+        Input::Dim(&self.1)
+    }
+}
+
+impl Sealed for Dim {
+    fn input(&self) -> Input<'_> {
+        Input::Dim(self)
+    }
+}
+
+impl<'a> Input<'a> {
+    #[inline]
+    pub(crate) fn tensor(self) -> Option<&'a Tensor> {
+        if let Self::Tensor(tensor) = self { Some(tensor) } else { None }
     }
 }
 

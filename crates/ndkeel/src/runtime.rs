@@ -7,8 +7,7 @@ use ndkeel_core::{DeviceId, Result};
 use ndkeel_memory::Context;
 use ndkeel_platform::{Executor, Registry};
 
-use crate::Builder;
-use crate::plan::Recordings;
+use crate::{Builder, recording};
 
 /// A device on which tensors live and ops run. Clones are the same runtime, and any thread may use
 /// it. Two runtimes share nothing, even on the same hardware.
@@ -18,7 +17,6 @@ pub struct Runtime(Arc<Shared>);
 struct Shared {
     executor: Executor,
     context: Context,
-    recordings: Recordings,
 }
 
 impl Runtime {
@@ -54,7 +52,7 @@ impl Runtime {
 
     pub(crate) fn new(executor: Executor) -> Self {
         let context = executor.backend().context().clone();
-        Self(Arc::new(Shared { executor, context, recordings: Recordings::default() }))
+        Self(Arc::new(Shared { executor, context }))
     }
 
     /// Which device it is.
@@ -83,7 +81,7 @@ impl Runtime {
         self.executor().registry()
     }
 
-    /// The layer below, which runs jobs and surfaces that the caller has packed.
+    /// The layer below, which runs jobs and graphs that the caller has made.
     #[inline]
     pub fn executor(&self) -> &Executor {
         &self.0.executor
@@ -95,9 +93,12 @@ impl Runtime {
         (&**self.executor().backend() as &dyn std::any::Any).downcast_ref()
     }
 
-    /// Starts the random ops afresh from a seed.
+    /// Starts the random ops afresh from a seed. A launch would not, so while recording it fails that.
     pub fn seed(&self, seed: u64) {
-        self.context().generator().seed(seed);
+        match recording::is_on() {
+            true => recording::spoil("seeding", "seed before each launch"),
+            false => self.context().generator().seed(seed),
+        }
     }
 
     /// Waits until the device has done all its work. Reading a tensor waits by itself.
@@ -110,11 +111,6 @@ impl Runtime {
         let mut counters = self.executor().backend().counters();
         counters.push(("fallbacks", self.executor().fallbacks()));
         counters
-    }
-
-    #[inline]
-    pub(crate) fn recordings(&self) -> &Recordings {
-        &self.0.recordings
     }
 }
 

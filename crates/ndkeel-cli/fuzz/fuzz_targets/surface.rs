@@ -28,17 +28,17 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let Ok((dtypes, words)) = words(&mut Unstructured::new(bytes)) else { return };
     let [batched, eager] = [(); 2].map(|()| blocks(dtypes));
     let load = |blocks| Surface::from_words(RUNTIME.context(), &words, blocks);
-    let (Ok(surface), Ok(twin)) = (load(&batched), load(&eager)) else { return };
+    let (Ok(surface), Ok(mut twin)) = (load(&batched), load(&eager)) else { return };
     let small =
         |array: Array| array.shape().iter().map(|&n| n.max(1)).product::<usize>() <= MOST_ELEMENTS;
     let Ok(mut batch) = RUNTIME.executor().plan(surface, &[]) else { return };
-    if !twin.jobs().all(|job| job.arrays().all(small)) {
+    if !twin.jobs().unwrap().all(|job| job.arrays().all(small)) {
         return;
     }
     RUNTIME.seed(0);
     let launched = batch.launch();
     RUNTIME.seed(0);
-    let ran = twin.jobs().try_for_each(|job| RUNTIME.executor().run(&job));
+    let ran = twin.jobs().unwrap().try_for_each(|job| RUNTIME.executor().run(&job));
     if launched.is_ok() && ran.is_ok() {
         for (n, dtype) in dtypes.into_iter().enumerate() {
             let (a, b) = (batched[n].to_vec().unwrap(), eager[n].to_vec().unwrap());
@@ -69,7 +69,7 @@ fn words(input: &mut Unstructured) -> Result<(Dtypes, Vec<i64>)> {
     // The surface numbers the blocks in the order in which it met them.
     let mut order: Vec<_> = (0..4).collect();
     order.sort_by_key(|&n| surface.blocks().iter().position(|it| *it == blocks[n]).unwrap_or(4));
-    let mut words = surface.to_words();
+    let mut words = surface.to_words().unwrap();
     for _ in 0..input.int_in_range(0..=3)? {
         let at = input.choose_index(words.len())?;
         match input.ratio(1, 16)? {
@@ -113,7 +113,7 @@ fn push_job(
     let array = |n: usize, dtype, view| Array::new(&blocks[n], dtype, view).map_err(invalid);
     let inputs = operands.iter().map(|(n, layout)| array(*n, dtypes[*n], layout.view()));
     let inputs = inputs.collect::<Result<Vec<_>>>()?;
-    let call = Call::new(op, &inputs, args.args()).map_err(invalid)?;
+    let call = Call::new(op, &inputs, args.args(), None).map_err(invalid)?;
     let (n, layout) = (input.choose_index(4)?, layout(input, call.result().shape())?);
     let output = [array(n, call.result().dtype(), layout.view())?];
     let outputs = if op.updates() > 0 { &inputs[..op.updates()] } else { &output };

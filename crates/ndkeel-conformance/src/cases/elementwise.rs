@@ -178,7 +178,7 @@ fn test(d: &mut Draw, f: fn(f64) -> bool) -> Array {
 }
 
 fn with_slope(d: &mut Draw, default: f64, f: fn(Real, f64) -> Real) -> Array {
-    let alpha = round(d.option("alpha", &[default, 0.2, 1.5]), d.dtype);
+    let alpha = round(d.option("alpha", &[default, 0.2, 1.5]), d.dtype.compute());
     float(d, |x| f(x, alpha))
 }
 

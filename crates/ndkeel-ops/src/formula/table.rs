@@ -204,7 +204,8 @@ macro_rules! formulas {
             summary: $doc,
             dtypes: DTypeSet::$dtypes,
             params: formulas!(@params $params),
-            rule: rules::elementwise::map,
+            counts: rules::Counts::of(formulas!(@params $params)),
+            rule: (rules::elementwise::map, rules::elementwise::map),
         }),*];
 
         impl Formula {

@@ -1,6 +1,6 @@
 //! The rule of the word2vec aggregates. The values of their index tensors are left to the kernels.
 
-use ndkeel_core::{DType, Result, ensure, error};
+use ndkeel_core::{DType, Extent, Result, ensure, error};
 
 use super::{Resolved, Type, alike, gives};
 use crate::aggregate::{Aggregate, Model};
@@ -14,8 +14,12 @@ fn setting(name: &str, value: i64, least: i64) -> Result<u16> {
     Ok(value as u16)
 }
 
-pub(crate) fn word2vec(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
-    let (&[rows, width], &[output_rows, output_width], &[words]) =
+pub(crate) fn word2vec<E: Extent>(
+    op: Op,
+    inputs: &[Type<'_, E>],
+    args: Args<'_>,
+) -> Result<Resolved<E>> {
+    let ([rows, width], [output_rows, output_width], [words]) =
         (inputs[0].shape, inputs[1].shape, inputs[2].shape)
     else {
         return Err(error!(
@@ -23,13 +27,14 @@ pub(crate) fn word2vec(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Re
             "the tables must be [rows, width], and words must have one axis"
         ));
     };
+    let some = |extent: &E| E::of(1).can_be_at_most(extent);
     ensure!(width == output_width, Shape, "the tables' widths differ");
-    ensure!(rows.min(output_rows).min(width) > 0, Shape, "a table is empty");
+    ensure!([rows, output_rows, width].into_iter().all(some), Shape, "a table is empty");
     ensure!(inputs[5].shape.is_empty(), Shape, "alpha must have no axes");
     let dtype = alike(&[inputs[0], inputs[1], inputs[5]])?;
     let indices = &inputs[2..5];
     ensure!(indices.iter().all(|it| it.dtype == DType::I32), DType, "indices must be int32");
-    let short = indices.iter().flat_map(|it| it.shape).all(|&n| i32::try_from(n).is_ok());
+    let short = indices.iter().flat_map(|it| it.shape).all(|n| i32::try_from(n.most()).is_ok());
     ensure!(short, Shape, "an axis of indices has more than {} places", i32::MAX);
 
     let flags = args.indices().len() - 2;
@@ -61,16 +66,24 @@ pub(crate) fn word2vec(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Re
 
     let shape = |input: Option<u8>| input.map(|n| inputs[usize::from(n)].shape);
     let targets = shape(aggregate.targets);
-    ensure!(targets.is_none_or(|it| it == [words]), Shape, "each word needs one target");
+    ensure!(targets.is_none_or(|it| it == inputs[2].shape), Shape, "each word needs one target");
     let (paths, noise) = (shape(aggregate.paths), shape(aggregate.noise));
     ensure!(paths.is_none_or(|it| it.len() == 2), Shape, "paths must be [words, depth]");
-    ensure!(noise.is_none_or(|it| matches!(it, [_, 2])), Shape, "noise must be [words, 2]");
-    let learns = paths.is_some_and(|it| it[1] > 0) || noise.is_some_and(|it| it[0] > 0);
+    ensure!(
+        noise.is_none_or(|it| matches!(it, [_, two] if two.is(2))),
+        Shape,
+        "noise must be [words, 2]"
+    );
+    let learns = paths.is_some_and(|it| some(&it[1])) || noise.is_some_and(|it| some(&it[0]));
     ensure!(learns, Shape, "there is neither a tree nor noise to learn from");
     if let Some(lengths) = args.int_arrays().iter().next() {
         let total =
             lengths.iter().try_fold(0usize, |total, &n| total.checked_add(n.try_into().ok()?));
-        ensure!(total == Some(words), Argument, "the lengths must add up to the {words} words");
+        ensure!(
+            total.is_some() && total == words.fixed().map(|n| n as usize),
+            Argument,
+            "the lengths must add up to the {words} words"
+        );
     }
     gives(dtype, inputs[0].shape, Action::Aggregate(aggregate))
 }

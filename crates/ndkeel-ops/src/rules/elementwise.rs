@@ -1,18 +1,16 @@
 //! Rules of the elementwise ops.
 
-use ndkeel_core::{DType, Result, error};
+use ndkeel_core::{DType, Extent, Result, error};
 
-use super::{Resolved, Type, alike, broadcast, dtype_at, gives};
+use super::{Resolved, Type, alike, broadcast, dtype_at, gives, stretches};
 use crate::formula::Formula;
 use crate::{Action, Args, Op};
 
-/// The commonest call, a formula of operands that are alike or 0-d, without the general checks.
+/// The commonest call, a formula of operands that broadcast to the first, without the general checks.
 #[inline(always)]
 pub(super) fn same_types(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Option<Resolved> {
     let (formula, (first, rest)) = (Formula::of(op)?, inputs.split_first()?);
-    let fits = |input: &Type<'_>| {
-        input.dtype == first.dtype && (input.shape.is_empty() || input.shape.iter().eq(first.shape))
-    };
+    let fits = |input: &Type<'_>| input.dtype == first.dtype && stretches(input.shape, first.shape);
     let takes = formula.entry().dtypes.contains(first.dtype) && formula.arity() == inputs.len();
     (takes && args.is_empty() && rest.iter().all(fits)).then(|| Resolved {
         dtype: if formula.is_test() { DType::Bool } else { first.dtype },
@@ -21,21 +19,33 @@ pub(super) fn same_types(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Option<
     })
 }
 
-pub(crate) fn map(op: Op, inputs: &[Type<'_>], _: Args<'_>) -> Result<Resolved> {
+pub(crate) fn map<E: Extent>(op: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     let formula = Formula::of(op).ok_or_else(|| error!(NotFound, "the op has no formula"))?;
+    // Beside half precision, a number keeps float32's. The job widens, computes and rounds once.
+    if let Some(half) = inputs.iter().map(|it| it.dtype).find(|it| it.compute() != *it) {
+        let is_number = |it: &Type<'_, E>| it.dtype == DType::F32 && it.shape.is_empty();
+        let fits = inputs.iter().all(|it| it.dtype == half || is_number(it));
+        if fits && !formula.is_test() && inputs.iter().any(is_number) {
+            return gives(half, broadcast(inputs)?, Action::Chain);
+        }
+    }
     let dtype = alike(inputs)?;
     let dtype = if formula.is_test() { DType::Bool } else { dtype };
     gives(dtype, broadcast(inputs)?, Action::Map(formula))
 }
 
-pub(crate) fn select(_: Op, inputs: &[Type<'_>], _: Args<'_>) -> Result<Resolved> {
+pub(crate) fn select<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     gives(alike(&inputs[1..])?, broadcast(inputs)?, Action::Select)
 }
 
-pub(crate) fn astype(_: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
+pub(crate) fn astype<E: Extent>(
+    _: Op,
+    inputs: &[Type<'_, E>],
+    args: Args<'_>,
+) -> Result<Resolved<E>> {
     gives(dtype_at(args, 0)?, inputs[0].shape, Action::Cast)
 }
 
-pub(crate) fn copy(_: Op, inputs: &[Type<'_>], _: Args<'_>) -> Result<Resolved> {
+pub(crate) fn copy<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     gives(inputs[0].dtype, inputs[0].shape, Action::Cast)
 }

@@ -1,6 +1,6 @@
 //! Rules of the ops that work along axes: reductions, scans and sorts.
 
-use ndkeel_core::{DType, Result, Shape, ensure, resolve_axes, resolve_axis};
+use ndkeel_core::{DType, Extent, Result, Shape, ensure, resolve_axes, resolve_axis};
 
 use super::{Resolved, Type, alike, broadcast, count, gives, replace};
 use crate::{Action, Args, Family, Op, PairReduction, Reduction};
@@ -14,7 +14,11 @@ fn widened(dtype: DType) -> DType {
     }
 }
 
-pub(crate) fn reduce(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
+pub(crate) fn reduce<E: Extent>(
+    op: Op,
+    inputs: &[Type<'_, E>],
+    args: Args<'_>,
+) -> Result<Resolved<E>> {
     let Type { dtype, shape } = inputs[0];
     let listed = args.int_arrays().iter().next();
     let one_axis = listed.is_none_or(|axes| axes.len() == 1);
@@ -37,10 +41,10 @@ pub(crate) fn reduce(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Reso
         Op::ARGMAX => (Reduction::ArgMax, DType::I64),
         _ => (Reduction::ArgMin, DType::I64),
     };
-    let extents = shape.iter().enumerate().map(|(axis, &n)| (axes >> axis & 1 == 1, n));
+    let extents = shape.iter().enumerate().map(|(axis, n)| (axes >> axis & 1 == 1, n));
     match kind {
         Reduction::Max | Reduction::Min | Reduction::ArgMax | Reduction::ArgMin => {
-            let empty = extents.clone().any(|axis| axis == (true, 0));
+            let empty = extents.clone().any(|(reduced, n)| reduced && !E::of(1).can_be_at_most(n));
             ensure!(!empty, Shape, "an empty axis has no extreme");
         }
         Reduction::Norm(ord) => {
@@ -49,11 +53,16 @@ pub(crate) fn reduce(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Reso
         _ => {}
     }
     let kept = extents.filter(|&(reduced, _)| keepdims || !reduced);
-    let shape: Shape = kept.map(|(reduced, n)| if reduced { 1 } else { n }).collect();
+    let shape: Shape<E> =
+        kept.map(|(reduced, n)| if reduced { E::of(1) } else { n.clone() }).collect();
     gives(dtype, shape, Action::Reduce { kind, axes })
 }
 
-pub(crate) fn pair(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
+pub(crate) fn pair<E: Extent>(
+    op: Op,
+    inputs: &[Type<'_, E>],
+    args: Args<'_>,
+) -> Result<Resolved<E>> {
     let (dtype, shape) = (alike(inputs)?, broadcast(inputs)?);
     Shape::count(&shape)?;
     let axis = resolve_axis(args.index(0)?, shape.len())?;
@@ -68,13 +77,21 @@ pub(crate) fn pair(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolv
     gives(dtype, replace(&shape, axis, &[]), Action::PairReduce { kind, axis })
 }
 
-pub(crate) fn scan(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
+pub(crate) fn scan<E: Extent>(
+    op: Op,
+    inputs: &[Type<'_, E>],
+    args: Args<'_>,
+) -> Result<Resolved<E>> {
     let Type { dtype, shape } = inputs[0];
     let axis = resolve_axis(args.index(0)?, shape.len())?;
     gives(widened(dtype), shape, Action::Scan { product: op == Op::CUMULATIVE_PROD, axis })
 }
 
-pub(crate) fn sort(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
+pub(crate) fn sort<E: Extent>(
+    op: Op,
+    inputs: &[Type<'_, E>],
+    args: Args<'_>,
+) -> Result<Resolved<E>> {
     let Type { dtype, shape } = inputs[0];
     let axis = resolve_axis(args.index(0)?, shape.len())?;
     let (descending, positions) = (args.index(1)? != 0, op == Op::ARGSORT);
@@ -82,10 +99,14 @@ pub(crate) fn sort(op: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolv
     gives(dtype, shape, Action::Sort { axis, descending, positions })
 }
 
-pub(crate) fn top_k(_: Op, inputs: &[Type<'_>], args: Args<'_>) -> Result<Resolved> {
+pub(crate) fn top_k<E: Extent>(
+    _: Op,
+    inputs: &[Type<'_, E>],
+    args: Args<'_>,
+) -> Result<Resolved<E>> {
     let shape = inputs[0].shape;
-    let (k, axis) = (count("k", args.index(0)?)?, resolve_axis(args.index(1)?, shape.len())?);
-    ensure!(k <= shape[axis], Shape, "k ({k}) is more than axis {axis} has");
+    let (k, axis) = (count::<E>("k", args.size(0)?)?, resolve_axis(args.index(1)?, shape.len())?);
+    ensure!(k.can_be_at_most(&shape[axis]), Shape, "k ({k}) is more than axis {axis} has");
     let action = Action::Sort { axis, descending: true, positions: true };
     gives(DType::I64, replace(shape, axis, &[k]), action)
 }

@@ -1,21 +1,26 @@
 //! The view ops, which give a layout and no job.
 
-use ndkeel_core::{Layout, Result, ensure, error};
+use ndkeel_core::{Extent, Layout, Result, ensure, error};
 
 use super::{Resolved, Type};
 use crate::{Args, Op};
 
-pub(crate) fn no_job(_: Op, _: &[Type<'_>], _: Args<'_>) -> Result<Resolved> {
+pub(crate) fn no_job<E: Extent>(_: Op, _: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     Err(error!(Argument, "a view is a layout of an operand, not a job"))
 }
 
 impl Op {
     /// The layout that this view op makes of `layout`, or `None` for a reshape that needs a copy.
-    pub fn view(self, layout: &Layout, args: Args<'_>) -> Result<Option<Layout>> {
+    #[inline]
+    pub fn view<E: Extent>(self, layout: &Layout<E>, args: Args<'_>) -> Result<Option<Layout<E>>> {
+        // No later check would notice that any other argument had changed.
+        let follows = matches!(self, Self::RESHAPE | Self::BROADCAST_TO | Self::NARROW);
+        let plain = args.dims().len() == 0 || follows && !args.is_free_index(0);
+        ensure!(plain, Unsupported, "only a size or narrow's start can follow a parameter");
         let axes = args.int_arrays().iter().next();
         let bound = |n| args.int_array(n).map(|bound| bound.first().copied());
         let view = match self {
-            Self::RESHAPE => return layout.reshape(args.int_array(0)?),
+            Self::RESHAPE => return layout.reshape_to(&args.sizes()?),
             Self::PERMUTE_DIMS => layout.permute(args.int_array(0)?),
             Self::MATRIX_TRANSPOSE => {
                 let rank = layout.shape().len() as i64;
@@ -23,11 +28,11 @@ impl Op {
                 layout.permute(&(0..rank - 2).chain([-1, -2]).collect::<Vec<_>>())
             }
             Self::FLIP => layout.flip(axes),
-            Self::BROADCAST_TO => layout.broadcast_to(args.shape(0)?),
+            Self::BROADCAST_TO => layout.broadcast_to(&args.extents()?),
             Self::EXPAND_DIMS => layout.expand_dims(args.index(0)?),
             Self::SQUEEZE => layout.squeeze(axes),
             Self::SLICE => layout.slice(args.index(0)?, bound(0)?, bound(1)?, args.index(1)?),
-            Self::NARROW => layout.narrow(args.index(0)?, args.index(1)?, args.index(2)?),
+            Self::NARROW => layout.narrow_to(args.index(0)?, args.size(1)?, args.size(2)?),
             _ => Err(error!(Argument, "the op is not a view")),
         };
         view.map(Some)

@@ -4,56 +4,48 @@
 //! This spares an intermediate on any backend. One that wants to can go further, and apply the job
 //! to each tile of the product while it is in cache.
 
+use ahash::AHashMap;
 use ndkeel_ops::Action;
 
-use super::Program;
-use crate::job::is_elementwise;
-use crate::packed::{JOB_HEADER, Packed};
+use super::usage::Usage;
+use crate::Graph;
 
-pub(super) fn redirect(program: &mut Program) {
-    let mut uses = vec![0u32; program.slots.len()];
-    let mut producers = vec![None; program.slots.len()];
-    let plain =
-        |program: &Program, n: usize| !program.notes[n].apart && !program.notes[n].resizable;
-    let mut candidates = false;
-    for &n in &program.order {
-        let (job, action) = (program.surface.packed(n), program.surface.entries[n].action);
-        job.uses().for_each(|(array, _)| uses[array.slot()] += 1);
-        let product = matches!(action, Action::Matmul | Action::Linear | Action::Conv2d { .. });
-        if product && plain(program, n) && program.slot(job.output()).intermediate {
-            (producers[job.output().slot()], candidates) = (Some(n), true);
+/// Gives each job that may now be a last step, with its product.
+pub(super) fn redirect(graph: &mut Graph, usage: &[Usage]) -> AHashMap<usize, usize> {
+    let (mut products, mut heads) = (AHashMap::new(), AHashMap::new());
+    for (n, node) in graph.nodes.iter().enumerate() {
+        let product =
+            matches!(node.action, Action::Matmul | Action::Linear | Action::Conv2d { .. });
+        if product && !node.apart && usage[graph.buffer(node.operands[0])].intermediate {
+            products.insert(graph.buffer(node.operands[0]), n);
         }
     }
-    if !candidates {
-        return;
+    if products.is_empty() {
+        return heads;
     }
-
-    let mut touched = vec![false; program.slots.len()];
-    for index in 0..program.order.len() {
-        let (n, surface) = (program.order[index], &program.surface);
-        let (job, output) = (surface.packed(n), surface.packed(n).output());
-        job.inputs().for_each(|input| touched[program.slot(input).root] = true);
+    let (mut uses, mut touched) = (vec![0u32; usage.len()], vec![false; usage.len()]);
+    graph.nodes.iter().flat_map(|node| &node.operands).for_each(|&it| uses[graph.buffer(it)] += 1);
+    for n in 0..graph.nodes.len() {
+        let (node, root) = (&graph.nodes[n], |value| usage[graph.buffer(value)].root as usize);
+        let output = node.operands[0];
+        node.inputs().iter().for_each(|&input| touched[root(input)] = true);
         // Nothing before this job knows of the output's memory, so it can be written earlier.
-        let fresh = !touched[program.slot(output).root] && job.outputs() == 1;
-        job.uses().for_each(|(array, _)| touched[program.slot(array).root] = true);
-        if !(fresh && plain(program, n) && is_elementwise(surface.entries[n].action)) {
+        let fresh = !touched[root(output)] && node.outputs == 1;
+        node.outputs().iter().for_each(|&output| touched[root(output)] = true);
+        if !fresh || node.apart || !node.action.is_elementwise() {
             continue;
         }
-        let product = job.positions().skip(1).find_map(|(at, input)| {
-            let head = producers[input.slot()].filter(|_| uses[input.slot()] == 2)?;
-            let fits = surface.packed(head).output() == input && same_layout(input, output);
+        let product = node.operands.iter().enumerate().skip(1).find_map(|(at, &input)| {
+            let head =
+                *products.get(&graph.buffer(input)).filter(|_| uses[graph.buffer(input)] == 2)?;
+            let fits = graph.same(graph.nodes[head].operands[0], input)
+                && graph.same_layout(input, output);
             fits.then_some((head, at))
         });
         if let Some((head, at)) = product {
-            let (from, len) = (surface.entries[n].start + JOB_HEADER, output.0.len());
-            for to in [surface.entries[head].start + JOB_HEADER, surface.entries[n].start + at] {
-                program.surface.words.copy_within(from..from + len, to);
-            }
-            program.notes[n].head = Some(head);
+            (graph.nodes[head].operands[0], graph.nodes[n].operands[at]) = (output, output);
+            heads.insert(n, head);
         }
     }
-}
-
-fn same_layout(a: Packed<'_>, b: Packed<'_>) -> bool {
-    a.dtype() == b.dtype() && a.0[crate::packed::RANK..] == b.0[crate::packed::RANK..]
+    heads
 }

@@ -1,48 +1,22 @@
-//! From jobs in program order to a [`Schedule`]. Every pass is O(n log n) or better.
-//!
-//! An *intermediate* is a block that has no memory, that only the surface holds, and that the
-//! surface overwrites before it reads. Nobody can see one, so the planner is free to drop it, to
-//! keep it in registers, or to let it share memory with others.
+//! From a graph to a [`Schedule`]. Each pass is a function over the graph, in a file of its own.
 
 mod arena;
 mod epilogue;
 mod fusion;
-mod ranges;
+mod unused;
+mod usage;
 mod waves;
 
-use ahash::AHashMap;
 use ndkeel_core::Result;
-use ndkeel_memory::Access;
 
-use crate::packed::Packed;
-use crate::schedule::{Note, Totals};
-use crate::{Schedule, Surface};
+use crate::schedule::Totals;
+use crate::{Graph, Schedule};
 
 /// The options of planning.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Planner<'a> {
     fused_arrays: usize,
-    resizable: &'a [usize],
-    apart: Option<&'a [bool]>,
-}
-
-/// What the passes share. Jobs are named by their position in the surface, to which fusion appends.
-struct Program {
-    surface: Surface,
-    /// The jobs that remain, in an order that respects every dependency.
-    order: Vec<usize>,
-    notes: Vec<Note>,
-    slots: Vec<Slot>,
-}
-
-#[derive(Clone, Copy)]
-struct Slot {
-    /// The first slot that has the same root block. Hazards are tracked there.
-    root: usize,
-    intermediate: bool,
-    frozen: bool,
-    /// The last job that reads it, or zero.
-    last_read: usize,
+    apart: &'a [usize],
 }
 
 impl<'a> Planner<'a> {
@@ -57,144 +31,46 @@ impl<'a> Planner<'a> {
         Self { fused_arrays: arrays, ..self }
     }
 
-    /// Names the jobs that [`Schedule::resize`] may change. They are not fused, and count as
-    /// touching the whole of their blocks.
-    #[doc(hidden)]
+    /// Keeps the [jobs](Graph::jobs) at these positions as they are, and last in their waves.
     #[must_use]
-    pub fn resizable(self, jobs: &'a [usize]) -> Self {
-        Self { resizable: jobs, ..self }
+    pub fn keep_apart(self, jobs: &'a [usize]) -> Self {
+        Self { apart: jobs, ..self }
     }
 
-    /// Keeps the jobs marked true as they are, and last in their waves.
-    #[doc(hidden)]
-    #[must_use]
-    pub fn keep_apart(self, jobs: &'a [bool]) -> Self {
-        Self { apart: Some(jobs), ..self }
-    }
-
-    /// Plans the surface.
-    pub fn plan(&self, surface: Surface) -> Result<Schedule> {
-        let _span = tracing::debug_span!("plan", jobs = surface.len()).entered();
-        let (recorded, mut draws) = (surface.len(), 0);
-        let mut notes: Vec<_> = (0..recorded).map(Note::of_job).collect();
-        for (n, note) in notes.iter_mut().enumerate() {
-            note.apart = self.apart.is_some_and(|apart| apart.get(n) == Some(&true));
+    /// Plans the graph.
+    pub fn plan(&self, mut graph: Graph) -> Result<Schedule> {
+        let _span = tracing::debug_span!("plan", nodes = graph.nodes.len()).entered();
+        graph.settle()?;
+        // A view has done its work once its value has a layout.
+        graph.nodes.retain(|node| !node.is_view());
+        let (recorded, mut draws) = (graph.nodes.len(), 0);
+        for (node, origin) in graph.nodes.iter_mut().zip(0..) {
             // Dropped jobs use up their streams too, as they would if run one by one.
-            note.draw = draws;
-            draws += u64::from(surface.entries[n].action.draws());
+            (node.origins, node.draw) = (smallvec::smallvec![origin], draws);
+            draws += u32::from(node.action.draws());
         }
-        for &job in self.resizable.iter().filter(|&&job| job < recorded) {
-            notes[job].resizable = true;
-        }
+        self.apart.iter().filter(|&&n| n < recorded).for_each(|&n| graph.nodes[n].apart = true);
 
-        let slots = survey(&surface, &notes);
-        let mut program = Program { surface, order: Vec::new(), notes, slots };
-        program.drop_unused();
-        let dropped = recorded - program.order.len();
+        let mut usage = usage::survey(&graph)?;
+        unused::drop(&mut graph, &mut usage);
+        let dropped = recorded - graph.nodes.len();
+        let mut heads = Default::default();
         if self.fused_arrays > 0 {
-            fusion::fuse(&mut program, self.fused_arrays);
-            epilogue::redirect(&mut program);
+            fusion::fuse(&mut graph, &usage, self.fused_arrays);
         }
-        let accesses = program.accesses();
-        program.drop_empty();
-        let waves = waves::assign(&mut program);
-        let arena_bytes = arena::share(&mut program, &waves)?;
+        let accesses = usage::accesses(&graph, &usage);
+        unused::drop_empty(&mut graph);
+        if self.fused_arrays > 0 {
+            heads = epilogue::redirect(&mut graph, &usage);
+        }
+        let waves = waves::assign(&graph, &usage, heads);
+        let accesses = accesses.into_iter().filter(|it| !usage[it.0].intermediate);
+        let mut accesses: Vec<_> = accesses.collect();
+        let arena_bytes = arena::share(&mut graph, &waves.lives, &mut accesses)?;
 
-        let Program { surface, order, notes, .. } = program;
         // Blocks already have ids that are never reused.
-        let id = surface.context.block(0)?.id();
-        let totals = Totals { id, recorded, dropped, draws, arena_bytes };
-        Ok(Schedule::new(surface, &order, &notes, waves, accesses, totals))
-    }
-}
-
-impl std::fmt::Debug for Planner<'_> {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Planner").field("fuse", &self.fused_arrays).finish_non_exhaustive()
-    }
-}
-
-/// Finds each block's root, and the intermediates.
-fn survey(surface: &Surface, notes: &[Note]) -> Vec<Slot> {
-    let mut windows = AHashMap::new();
-    let slots = surface.blocks.iter().enumerate().map(|(slot, block)| {
-        let whole = std::ptr::eq(block.root_block(), block);
-        let id = block.root().0;
-        let root = match whole {
-            true => slot,
-            false => *surface.slots.get(&id).unwrap_or_else(|| windows.entry(id).or_insert(slot)),
-        };
-        let unseen = whole && block.ref_count() == 1 && !block.is_allocated() && !block.is_freed();
-        Slot { root, intermediate: unseen, frozen: block.is_frozen(), last_read: 0 }
-    });
-    let mut slots: Vec<_> = slots.collect();
-
-    let mut touched = vec![false; slots.len()];
-    for (n, note) in notes.iter().enumerate() {
-        let job = surface.packed(n);
-        for input in job.inputs() {
-            slots[input.slot()].intermediate &= touched[input.slot()];
-        }
-        for (output, _) in job.uses().take(job.outputs()) {
-            let (slot, first) = (&mut slots[output.slot()], !touched[output.slot()]);
-            if first && slot.intermediate {
-                slot.intermediate = note.resizable || output.array(&surface.blocks).fills_block();
-            }
-            touched[output.slot()] = true;
-        }
-    }
-    slots
-}
-
-impl Program {
-    fn slot(&self, array: Packed<'_>) -> Slot {
-        self.slots[array.slot()]
-    }
-
-    /// Lists the jobs whose results somebody can see or a listed job reads.
-    fn drop_unused(&mut self) {
-        for n in (0..self.surface.len()).rev() {
-            let job = self.surface.packed(n);
-            let mut outputs = job.uses().take(job.outputs()).map(|(array, _)| self.slot(array));
-            if outputs.any(|slot| !slot.intermediate || slot.last_read > n) {
-                for input in job.inputs() {
-                    let last_read = &mut self.slots[input.slot()].last_read;
-                    *last_read = n.max(*last_read);
-                }
-                self.order.push(n);
-            }
-        }
-        self.order.reverse();
-    }
-
-    fn drop_empty(&mut self) {
-        self.order.retain(|&n| {
-            let job = self.surface.packed(n);
-            let mut outputs = job.uses().take(job.outputs());
-            self.notes[n].resizable || outputs.any(|(array, _)| !array.shape().contains(&0))
-        });
-    }
-
-    /// What a launch needs of each slot. Only a root's first use decides whether it must have been
-    /// written before, or has to be zeroed.
-    fn accesses(&self) -> Vec<(usize, Access)> {
-        let (mut accesses, mut seen) = (Vec::new(), vec![(false, false); self.slots.len()]);
-        for &n in &self.order {
-            let job = self.surface.packed(n);
-            for input in job.inputs() {
-                if !std::mem::replace(&mut seen[self.slot(input).root].0, true) {
-                    accesses.push((input.slot(), Access::Read));
-                }
-            }
-            for (output, _) in job.uses().take(job.outputs()) {
-                if !std::mem::replace(&mut seen[self.slot(output).root], (true, true)).1 {
-                    let whole = || output.array(&self.surface.blocks).fills_block();
-                    let overwrites = !self.notes[n].resizable && whole();
-                    let access = if overwrites { Access::Overwrite } else { Access::Write };
-                    accesses.push((output.slot(), access));
-                }
-            }
-        }
-        accesses
+        let id = graph.context.block(0)?.id();
+        let totals = Totals { id, recorded, dropped, draws: draws.into(), arena_bytes };
+        Schedule::new(graph, waves.order, waves.ends, waves.epilogues, accesses, totals)
     }
 }

@@ -56,7 +56,7 @@ fn a_job_kept_apart_is_not_fused() -> Result<()> {
     let (mut surface, x) = (Surface::new(&context), fresh(&context, &[8]));
     let ops = [Op::EXP, Op::SIN, Op::COS, Op::TAN];
     let _result = ops.iter().fold(x, |x, &op| call(&mut surface, op, &[&x]));
-    let schedule = Planner::new().fuse(8).keep_apart(&[false, true]).plan(surface)?;
+    let schedule = Planner::new().fuse(8).keep_apart(&[1]).plan(surface)?;
     let want = ["exp([8]) -> [8]", "sin([8]) -> [8]", "fused[cos, tan]([8]) -> [8]"];
     assert_eq!(texts(&schedule), want);
     Ok(())

@@ -28,8 +28,9 @@ fn the_documented_words_load() -> Result<()> {
         1, 1,
     ];
     let context = Context::host();
-    let surface = Surface::from_words(&context, &words, &[context.block(24)?, context.block(8)?])?;
-    assert_eq!(surface.get(0).unwrap().to_string(), "sum(float32[2, 3]) -> float32[2]");
+    let mut surface =
+        Surface::from_words(&context, &words, &[context.block(24)?, context.block(8)?])?;
+    assert_eq!(surface.jobs()?.next().unwrap().to_string(), "sum(float32[2, 3]) -> float32[2]");
     Ok(())
 }
 
@@ -37,13 +38,13 @@ fn the_documented_words_load() -> Result<()> {
 fn every_kind_of_argument_survives_a_round_trip() -> Result<()> {
     let context = Context::host();
     let surface = sample(&context);
-    let loaded = Surface::from_words(&context, &surface.to_words(), surface.blocks())?;
+    let loaded = Surface::from_words(&context, &surface.to_words()?, surface.blocks())?;
     assert_eq!(loaded.to_words(), surface.to_words());
-    let (full, var) = (loaded.get(0).unwrap().args(), loaded.get(1).unwrap().args());
+    let (full, var) = (loaded.nodes()[0].args(), loaded.nodes()[1].args());
     assert_eq!((full.shape(0)?, full.index(0)?), (&[2, 3][..], 11));
     assert_eq!((var.int_array(0)?, var.real(0)?), (&[1][..], 0.5));
     assert_eq!(var.real(1).unwrap_err().to_string(), "real 1 is missing");
-    assert!(loaded.get(2).is_none());
+    assert_eq!(loaded.nodes().len(), 2);
     Ok(())
 }
 
@@ -52,7 +53,7 @@ fn an_error_names_the_job_and_the_argument() {
     let context = Context::host();
     let surface = sample(&context);
     let refusal = |at: usize, word: i64| {
-        let mut words = surface.to_words();
+        let mut words = surface.to_words().unwrap();
         words[at] = word;
         Surface::from_words(&context, &words, surface.blocks()).unwrap_err().to_string()
     };
@@ -96,10 +97,10 @@ proptest! {
     ) {
         let context = Context::host();
         let surface = sample(&context);
-        let mut words = surface.to_words();
+        let mut words = surface.to_words().unwrap();
         damage.into_iter().for_each(|(at, word)| *at.get_mut(&mut words) = word);
-        if let Ok(loaded) = Surface::from_words(&context, &words, surface.blocks()) {
-            for array in loaded.jobs().flat_map(|job| job.arrays().collect::<Vec<_>>()) {
+        if let Ok(mut loaded) = Surface::from_words(&context, &words, surface.blocks()) {
+            for array in loaded.jobs().unwrap().flat_map(|job| job.arrays().collect::<Vec<_>>()) {
                 prop_assert!(array.bytes().end <= array.block().len());
             }
             prop_assert!(ndkeel_surface::Planner::new().fuse(8).plan(loaded).is_ok());

@@ -2,13 +2,15 @@
 
 use std::fmt;
 
-use ndkeel_core::{DType, Result, Scalar};
+use ndkeel_core::{DType, Layout, Result, Scalar};
 
 use super::Tensor;
 
 /// A tensor with more elements shows only the ends of its long axes.
 const THRESHOLD: usize = 1000;
 const EDGE: usize = 3;
+/// Where many axes would still show more, the outer ones show fewer entries, down to their first.
+const MOST_CELLS: usize = 6usize.pow(5);
 const LINE_WIDTH: usize = 75;
 const DIGITS: usize = 8;
 
@@ -37,24 +39,38 @@ impl fmt::Display for Shown {
 }
 
 struct Shown {
-    /// Each axis's extent as shown, and whether its middle is left out.
-    axes: Vec<(usize, bool)>,
+    /// Each axis's extent as shown, and where entries are left out.
+    axes: Vec<(usize, Option<usize>)>,
     cells: Vec<String>,
 }
 
 impl Shown {
     fn of(tensor: &Tensor, digits: usize) -> Result<Self> {
-        tensor.runtime.recordings().forbid("reading a tensor")?;
-        let (mut ends, mut axes) = (tensor.settled()?.into_owned(), Vec::new());
-        for (axis, &extent) in (0..).zip(tensor.shape().iter()) {
-            let abridged = tensor.len() > THRESHOLD && extent > 2 * EDGE;
-            axes.push((if abridged { 2 * EDGE } else { extent }, abridged));
-            if abridged {
-                let parts = [ends.narrow(axis, 0, EDGE)?, ends.narrow(axis, extent - EDGE, EDGE)?];
-                ends = Tensor::concat(&parts, axis)?;
-            }
+        crate::recording::forbid("reading a tensor")?;
+        let tensor = tensor.settled()?;
+        let (view, axes) = (tensor.array()?.view(), shown(&tensor.shape()));
+        // The ends are gathered by position, so nothing else of a large tensor is copied.
+        let mut positions = vec![(view.offset() - view.span().start) as i64];
+        for ((&[head, tail], &extent), &stride) in axes.iter().zip(view.shape()).zip(view.strides())
+        {
+            let steps = (0..head).chain(extent - tail..extent).map(|n| n as i64 * stride as i64);
+            positions =
+                positions.iter().flat_map(|at| steps.clone().map(move |step| at + step)).collect();
         }
-        let values: Vec<_> = Scalar::decode(tensor.dtype, &ends.to_bytes()?).collect();
+        let bytes = if positions.len() == view.len() {
+            tensor.to_bytes()?
+        } else {
+            let span =
+                Layout::contiguous([view.span().len()])?.shifted(view.span().start as isize)?;
+            let positions = tensor.runtime.tensor(&positions, [positions.len()])?;
+            tensor.with_layout(span.into()).take(&positions, 0)?.to_bytes()?
+        };
+        let axes = axes
+            .iter()
+            .zip(view.shape())
+            .map(|(&[head, tail], &extent)| (head + tail, (head + tail < extent).then_some(head)));
+        let (axes, values) =
+            (axes.collect(), Scalar::decode(tensor.dtype, &bytes).collect::<Vec<_>>());
         let mut cells = match tensor.dtype {
             DType::Bool => values
                 .iter()
@@ -69,10 +85,10 @@ impl Shown {
     }
 
     fn write(&self, f: &mut fmt::Formatter<'_>, axis: usize, cells: &[String]) -> fmt::Result {
-        let Some(&(extent, abridged)) = self.axes.get(axis) else { return f.write_str(&cells[0]) };
+        let Some(&(extent, gap)) = self.axes.get(axis) else { return f.write_str(&cells[0]) };
         let (below, indent) = (self.axes.len() - axis - 1, " ".repeat(axis + 1));
         let mut parts: Vec<_> = cells.chunks(cells.len() / extent).map(Some).collect();
-        parts.splice(EDGE.min(extent)..EDGE.min(extent), abridged.then_some(None));
+        gap.into_iter().for_each(|at| parts.insert(at, None));
         f.write_str("[")?;
         let mut column = indent.len();
         for (n, part) in parts.into_iter().enumerate() {
@@ -92,6 +108,21 @@ impl Shown {
         }
         f.write_str("]")
     }
+}
+
+/// How many entries of each axis are shown, from its start and from its end.
+fn shown(shape: &[usize]) -> Vec<[usize; 2]> {
+    if shape.contains(&0) {
+        return vec![[0, 0]; shape.len()];
+    }
+    let abridged = shape.iter().product::<usize>() > THRESHOLD;
+    let mut room = MOST_CELLS;
+    let axes = shape.iter().rev().map(|&extent| {
+        let count = if abridged { extent.min(2 * EDGE).min(room) } else { extent };
+        room /= count;
+        [count.div_ceil(2), count / 2]
+    });
+    axes.collect::<Vec<_>>().into_iter().rev().collect()
 }
 
 /// Each float with the fewest digits that tell it from its neighbours, aligned at the point.

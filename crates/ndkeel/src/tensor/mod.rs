@@ -1,6 +1,7 @@
 //! The tensor: a typed, strided view of a block.
 
 mod arguments;
+mod basis;
 mod display;
 mod elementwise;
 mod methods;
@@ -12,16 +13,19 @@ mod views;
 
 use std::{borrow::Cow, fmt, sync::Arc};
 
-use ndkeel_core::{DType, DeviceId, Layout, Result, Shape, resolve_axis};
+use ndkeel_core::{
+    DType, DeviceId, Dim, Dims, Layout, Point, Result, Shape, SharedLayout, Sizes, error,
+    resolve_axis,
+};
 use ndkeel_memory::Block;
 use ndkeel_ops::{Args, Op};
 use ndkeel_surface::Array;
 
 pub use self::arguments::{Axes, Conv, Keep, Pair};
+pub(crate) use self::basis::Basis;
 pub use self::slicing::Indices;
-use crate::moving::{self, Moving, Point};
 use crate::operand::Input;
-use crate::{Integer, Runtime};
+use crate::{Runtime, recording};
 
 /// An array of numbers on one device. Its rank and dtype are run-time values.
 ///
@@ -33,10 +37,8 @@ pub struct Tensor {
     runtime: Runtime,
     pub(crate) block: Block,
     pub(crate) dtype: DType,
-    /// If the layout follows parameters, the one at their greatest values.
-    /// It is shared, so that a tensor is cheap to move and a result can take its operand's.
-    pub(crate) layout: Arc<Layout>,
-    pub(crate) moving: Option<Arc<Moving>>,
+    pub(crate) layout: SharedLayout,
+    pub(crate) basis: Option<Arc<Basis>>,
 }
 
 /// A tensor whose next op writes into a given output. It has [`Tensor`]'s ops, and each gives that
@@ -50,13 +52,13 @@ pub struct Directed<'a> {
 
 impl Tensor {
     #[inline]
-    pub(crate) fn new(
-        runtime: &Runtime,
-        block: Block,
-        dtype: DType,
-        layout: impl Into<Arc<Layout>>,
-    ) -> Self {
-        Self { runtime: runtime.clone(), block, dtype, layout: layout.into(), moving: None }
+    pub(crate) fn new(runtime: &Runtime, block: Block, dtype: DType, layout: SharedLayout) -> Self {
+        Self { runtime: runtime.clone(), block, dtype, layout, basis: None }
+    }
+
+    #[inline]
+    pub(crate) fn by(self, basis: Option<Arc<Basis>>) -> Self {
+        Self { basis, ..self }
     }
 
     /// The runtime that it belongs to.
@@ -74,34 +76,73 @@ impl Tensor {
         self.dtype
     }
 
-    /// Its extents; those that follow a parameter, at its current value.
+    /// Its extents. Those of a plan's result are what the last launch computed.
+    ///
+    /// A plan would keep a plain number for ever. So while recording, asking this, [`len`](Self::len)
+    /// or [`layout`](Self::layout) for one that follows a parameter fails the recording: ask for
+    /// [`extents`](Self::extents).
     pub fn shape(&self) -> Shape {
-        self.layout().shape().clone()
+        self.plain(|layout| layout.shape().iter().any(is_free), |layout| layout.shape().clone())
     }
 
-    /// The extent of one axis.
+    /// The extent of one axis. While recording, it must not follow a parameter.
     pub fn dim(&self, axis: i64) -> Result<usize> {
-        Ok(self.shape()[resolve_axis(axis, self.rank())?])
+        let extent = self.extent(axis)?;
+        let free = || {
+            error!(Recording, "axis {axis} of {self:?} follows a parameter; ask for its `extent`")
+        };
+        extent.fixed().map(|extent| extent as usize).ok_or_else(free)
+    }
+
+    /// Its extents, which while recording follow their parameters. They can be sizes and operands.
+    pub fn extents(&self) -> Dims {
+        match &self.layout {
+            SharedLayout::Free(layout) if recording::is_on() => layout.shape().clone(),
+            _ => self.shape().into_dims(),
+        }
+    }
+
+    /// One of its [`extents`](Self::extents): `x.sum(0)? / x.extent(0)?`.
+    pub fn extent(&self, axis: i64) -> Result<Dim> {
+        let axis = resolve_axis(axis, self.rank())?;
+        Ok(self.fixed().map_or_else(|| self.extents()[axis].clone(), |it| it.shape()[axis].into()))
     }
 
     /// The number of axes.
     pub fn rank(&self) -> usize {
-        self.layout.shape().len()
+        self.layout.rank()
     }
 
     /// The number of elements.
     pub fn len(&self) -> usize {
-        self.layout().view().len()
+        self.plain(|layout| is_free(&layout.shape().product()), |layout| layout.view().len())
     }
 
     /// Whether it has no elements.
     pub fn is_empty(&self) -> bool {
-        self.len() == 0
+        let may_vanish = |it: &Dim| is_free(it) && it.bounds().0 <= 0;
+        self.plain(|layout| layout.shape().iter().any(may_vanish), |it| it.view().is_empty())
     }
 
     /// Where its elements lie in its [block](Self::block).
     pub fn layout(&self) -> Layout {
-        self.layout_at(&moving::current).unwrap_or_else(|_| Layout::clone(&self.layout))
+        self.plain(|_| true, Layout::clone)
+    }
+
+    /// An answer from its present layout, which spoils a recording if it `varies` with parameters.
+    fn plain<T>(&self, varies: impl Fn(&Layout<Dim>) -> bool, answer: impl Fn(&Layout) -> T) -> T {
+        let free = match &self.layout {
+            SharedLayout::Fixed(layout) => return answer(layout),
+            SharedLayout::Free(free) => free,
+        };
+        if recording::is_on() && varies(free) {
+            recording::spoil("reading an extent that follows a parameter", "ask for `extents`");
+        }
+        // Values that the view does not allow leave it its extents, and no elements to reach.
+        let extents =
+            |at: &Point| free.shape().iter().map(|it| it.at(at).max(0) as usize).collect::<Shape>();
+        let layout = self.with_point(|at| free.at(at).or_else(|_| Layout::contiguous(extents(at))));
+        answer(&layout.expect("no extent exceeds its bound, and those were checked"))
     }
 
     /// Its memory.
@@ -112,7 +153,7 @@ impl Tensor {
     /// Makes it a constant, with every view of its memory. Writing to it is then an error, and
     /// kernels may keep forms derived from it, such as a packed weight.
     pub fn freeze(self) -> Result<Self> {
-        self.runtime.recordings().forbid("freezing a tensor")?;
+        recording::forbid("freezing a tensor")?;
         self.block.freeze()?;
         Ok(self)
     }
@@ -129,38 +170,60 @@ impl Tensor {
     }
 
     #[inline(always)]
+    pub(crate) fn fixed(&self) -> Option<&Arc<Layout>> {
+        if let SharedLayout::Fixed(layout) = &self.layout { Some(layout) } else { None }
+    }
+
+    /// The array of a [settled](Self::settled) tensor.
+    #[inline(always)]
     pub(crate) fn array(&self) -> Result<Array<'_>> {
-        Array::new(&self.block, self.dtype, self.layout.view())
+        Array::new(&self.block, self.dtype, self.fixed().expect("the tensor is settled").view())
     }
 
-    pub(crate) fn layout_at(&self, point: Point<'_>) -> Result<Layout> {
-        self.moving
-            .as_ref()
-            .map_or_else(|| Ok(Layout::clone(&self.layout)), |moving| moving.at(point))
+    #[inline(always)]
+    pub(crate) fn is_settled(&self) -> bool {
+        self.basis.is_none() && !self.layout.is_free()
     }
 
-    pub(crate) fn parameters(&self) -> impl Iterator<Item = &Integer> {
-        self.moving.iter().flat_map(|moving| moving.parameters())
-    }
-
-    /// The tensor at its parameters' current values.
+    /// The tensor with the plain layout that it has now.
+    #[inline]
     pub(crate) fn settled(&self) -> Result<Cow<'_, Self>> {
-        Ok(match &self.moving {
-            None => Cow::Borrowed(self),
-            Some(moving) => Cow::Owned(self.with_layout(moving.at(&moving::current)?)),
-        })
+        if self.is_settled() {
+            return Ok(Cow::Borrowed(self));
+        }
+        self.basis.as_deref().map_or(Ok(()), Basis::ensure_holds)?;
+        Ok(Cow::Owned(
+            self.with_layout(SharedLayout::Fixed(self.with_point(|at| self.layout.at(at))?)),
+        ))
     }
 
-    /// The same memory under a layout that follows parameters, if there is one.
-    pub(crate) fn following(self, moving: Option<Arc<Moving>>) -> Result<Self> {
-        let Some(layout) = moving.as_ref().map(|it| it.at(&moving::greatest)) else {
-            return Ok(self);
-        };
-        Ok(Self { layout: layout?.into(), moving, ..self })
+    fn with_point<T>(&self, read: impl FnOnce(&Point) -> T) -> T {
+        match &self.basis {
+            Some(basis) => basis.with_point(read),
+            None => read(Point::CURRENT),
+        }
     }
 
-    fn with_layout(&self, layout: Layout) -> Self {
+    #[inline]
+    fn with_layout(&self, layout: SharedLayout) -> Self {
         Self::new(&self.runtime, self.block.clone(), self.dtype, layout)
+    }
+
+    /// Whether both are the same elements in the same order; in a recording, for all parameters.
+    pub(crate) fn is_same(&self, other: &Self) -> Result<bool> {
+        if recording::is_on() && (self.layout.is_free() || other.layout.is_free()) {
+            let alike = self.block == other.block && self.dtype == other.dtype;
+            return Ok(alike && self.layout.symbolic().is_same(&other.layout.symbolic()));
+        }
+        Ok(self.settled()?.array()?.is_same(other.settled()?.array()?))
+    }
+
+    /// Whether the two might share a byte; in a recording, for any parameters.
+    pub(crate) fn may_overlap(&self, other: &Self) -> Result<bool> {
+        if recording::is_on() && (self.layout.is_free() || other.layout.is_free()) {
+            return Ok(self.block.same_root(&other.block));
+        }
+        Ok(self.settled()?.array()?.may_overlap(other.settled()?.array()?))
     }
 
     #[inline]
@@ -186,6 +249,10 @@ impl Directed<'_> {
     }
 }
 
+fn is_free(dim: &Dim) -> bool {
+    dim.fixed().is_none()
+}
+
 impl AsRef<Tensor> for Tensor {
     fn as_ref(&self) -> &Self {
         self
@@ -194,7 +261,7 @@ impl AsRef<Tensor> for Tensor {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({}{} on {})", self.dtype, self.shape(), self.device())
+        write!(f, "Tensor({}{} on {})", self.dtype, self.extents(), self.device())
     }
 }
 

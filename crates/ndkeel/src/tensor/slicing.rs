@@ -27,10 +27,17 @@ impl Tensor {
     }
 
     fn pick(&self, axis: i64, index: i64) -> Result<Self> {
-        let extent = self.dim(axis)? as i64;
-        let inside = (-extent..extent).contains(&index);
+        let extent = self.extent(axis)?;
+        let inside = (-extent.bounds().1..extent.bounds().1).contains(&index);
         ensure!(inside, Shape, "index {index} is outside an axis of {extent}: {self:?}");
-        self.slice(axis, Some(index), (index != -1).then(|| index + 1), 1)?.squeeze(axis)
+        match index {
+            ..0 if extent.fixed().is_some() => {
+                self.slice(axis, Some(index), (index != -1).then(|| index + 1), 1)
+            }
+            ..0 => self.narrow(axis, extent + index, 1),
+            _ => self.narrow(axis, index, 1),
+        }?
+        .squeeze(axis)
     }
 
     fn range(&self, axis: &mut i64, start: Option<i64>, stop: Option<i64>) -> Result<Self> {

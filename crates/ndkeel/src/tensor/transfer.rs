@@ -1,40 +1,47 @@
 //! Values into and out of a tensor, and between devices.
 
-use ndkeel_core::{DType, Element, Error, ErrorKind, Result, Scalar, ensure};
-use ndkeel_ops::{Args, Op};
+use ndkeel_core::{Element, Error, ErrorKind, Result, Scalar, ensure};
 
 use super::Tensor;
 use crate::creation::fitted;
-use crate::moving::{Moving, Point};
-use crate::operand::{Input, Sealed};
-use crate::{Operand, Runtime};
+use crate::operand::Input;
+use crate::{Operand, Runtime, recording};
 
-type Reading = std::pin::Pin<Box<dyn Future<Output = Result<Vec<u8>>> + Send>>;
+/// A strided tensor is read in dense copies of at most this many bytes.
+const PIECE: usize = 16 << 20;
+
+type Reading<T> = std::pin::Pin<Box<dyn Future<Output = Result<Vec<T>>> + Send>>;
 
 impl Tensor {
     /// The elements in row-major order. `T` must be its dtype.
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         ensure!(T::DTYPE == self.dtype, DType, "cannot read {self:?} as {}", T::DTYPE);
-        elements(&self.to_bytes()?)
+        self.read().map(T::from_stored)
     }
 
     /// [`to_vec`](Self::to_vec) without waiting for a GPU. The future gives the values as they are
     /// at this call, and works on any executor.
     pub fn to_vec_async<T: Element>(&self) -> impl Future<Output = Result<Vec<T>>> + Send + use<T> {
         let started = self.start_reading::<T>();
-        async move { elements(&started?.await?) }
+        async move { started?.await.map(T::from_stored) }
     }
 
-    fn start_reading<T: Element>(&self) -> Result<Reading> {
+    fn start_reading<T: Element>(&self) -> Result<Reading<T::Stored>> {
         ensure!(T::DTYPE == self.dtype, DType, "cannot read {self:?} as {}", T::DTYPE);
         #[cfg(feature = "wgpu")]
         if let Some(gpu) = self.runtime.gpu_backend() {
-            self.runtime.recordings().forbid("reading a tensor")?;
+            recording::forbid("reading a tensor")?;
             let dense = self.settled()?.contiguous()?;
             let span = dense.array()?.bytes();
-            return Ok(Box::pin(gpu.download(&dense.block.sub_block(span.start, span.len())?)?));
+            let download = gpu.download(&dense.block.sub_block(span.start, span.len())?)?;
+            return Ok(Box::pin(async {
+                let bytes = download.await?;
+                let mut values = zeroed(bytes.len())?;
+                bytemuck::cast_slice_mut(&mut values).copy_from_slice(&bytes);
+                Ok(values)
+            }));
         }
-        Ok(Box::pin(std::future::ready(self.to_bytes())))
+        Ok(Box::pin(std::future::ready(self.read())))
     }
 
     /// The only element, converted to `T` as `astype` would.
@@ -47,45 +54,62 @@ impl Tensor {
 
     /// The elements in row-major order, as little-endian bytes.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        self.runtime.recordings().forbid("reading a tensor")?;
-        let dense = self.settled()?.contiguous()?;
-        let span = dense.array()?.bytes();
-        let mut bytes = reserved(span.len())?;
-        bytes.resize(span.len(), 0);
-        let read = dense.block.copy_to_host(span.start, &mut bytes);
-        read.map_err(|error| error.context(format_args!("reading {self:?}")))?;
-        Ok(bytes)
+        self.read()
+    }
+
+    fn read<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
+        recording::forbid("reading a tensor")?;
+        let this = self.settled()?;
+        let requested = this.len() * self.dtype.size();
+        // A broadcast view can be any size, and the system may grant more than it has.
+        self.block.context().block(requested)?;
+        let mut values = zeroed(requested)?;
+        let read = this.read_into(bytemuck::cast_slice_mut(&mut values));
+        read.map(|()| values).map_err(|error| error.context(format_args!("reading {self:?}")))
+    }
+
+    fn read_into(&self, bytes: &mut [u8]) -> Result<()> {
+        let array = self.array()?;
+        if array.view().is_contiguous() {
+            return self.block.copy_to_host(array.bytes().start, bytes);
+        }
+        let outermost = (0..).zip(array.shape()).find(|axis| *axis.1 > 1);
+        let Some((axis, &extent)) = outermost.filter(|_| bytes.len() > PIECE) else {
+            return self.copy()?.read_into(bytes);
+        };
+        let (half, (low, high)) =
+            (extent / 2, bytes.split_at_mut(bytes.len() / extent * (extent / 2)));
+        self.narrow(axis, 0, half)?.read_into(low)?;
+        self.narrow(axis, half, extent - half)?.read_into(high)
     }
 
     /// Replaces the elements with `values`, in row-major order.
     pub fn write<T: Element>(&self, values: &[T]) -> Result<()> {
         ensure!(T::DTYPE == self.dtype, DType, "cannot write {} to {self:?}", T::DTYPE);
-        let (this, bytes) = (self.settled()?, bytemuck::cast_slice(values));
-        fitted(self.dtype, this.shape(), bytes.len())?;
-        if this.layout.view().is_contiguous() && !self.runtime.recordings().is_on() {
-            return this.block.copy_from_host(this.array()?.bytes().start, bytes);
+        let (shape, bytes) = (self.shape(), bytemuck::cast_slice(values));
+        fitted(self.dtype, shape.clone(), bytes.len())?;
+        if !recording::is_on() {
+            let this = self.settled()?;
+            if this.array()?.view().is_contiguous() {
+                return this.block.copy_from_host(this.array()?.bytes().start, bytes);
+            }
         }
-        self.assign(self.runtime.tensor(values, this.shape())?)
+        self.assign(self.runtime.tensor(values, shape)?)
     }
 
     /// Sets every element from a number, or from a tensor of this dtype that broadcasts to it.
+    ///
+    /// It is how a plan carries state from one launch to the next: `state.assign((&state + 1)?)`.
+    /// Rust's `state = ..` only gives the name to another tensor.
     pub fn assign(&self, source: impl Operand) -> Result<()> {
         let source = match source.input() {
             Input::Tensor(tensor) => tensor.clone(),
             _ => self.runtime.full([], &source, self.dtype)?,
         };
-        let rule = |at: Point<'_>| {
-            let (from, to) = (source.layout_at(at)?, self.layout_at(at)?);
-            from.broadcast_to(to.shape())
-                .map_err(|it| it.context(format_args!("assigning {source:?}")))
-        };
-        let stretched = match self.runtime.recordings().is_on() {
-            false => source.with_layout(rule(&crate::moving::current)?),
-            true => source
-                .with_layout(rule(&crate::moving::greatest)?)
-                .following(Moving::of_view(source.parameters().chain(self.parameters()), rule)?)?,
-        };
-        stretched.out(self).run(Op::COPY, &[stretched.input()], Args::NONE).map(drop)
+        let stretched = source.broadcast_to(self.extents());
+        let stretched =
+            stretched.map_err(|it| it.context(format_args!("assigning to {self:?}")))?;
+        stretched.out(self).copy().map(drop)
     }
 
     /// A copy on any runtime, this one included.
@@ -97,23 +121,9 @@ impl Tensor {
     }
 }
 
-fn elements<T: Element>(bytes: &[u8]) -> Result<Vec<T>> {
-    let mut values = reserved(bytes.len() / size_of::<T>())?;
-    match T::DTYPE {
-        DType::Bool => values.extend(bytes.iter().map(|&byte| T::from_scalar(byte.into()))),
-        _ => values.extend(
-            bytes.chunks_exact(size_of::<T>()).map(bytemuck::checked::pod_read_unaligned::<T>),
-        ),
-    }
-    Ok(values)
-}
-
-/// An empty vector with room for `len`, or an error where `Vec` would abort.
-fn reserved<T>(len: usize) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    let requested = len * size_of::<T>();
+/// A vector of `requested` bytes, or an error where `Vec` would abort.
+fn zeroed<T: bytemuck::Pod>(requested: usize) -> Result<Vec<T>> {
     let kind = ErrorKind::OutOfMemory { requested, in_use: 0, limit: usize::MAX };
-    let refused = |_| Error::new(kind, format!("the host has no room for {requested} bytes"));
-    values.try_reserve_exact(len).map_err(refused)?;
-    Ok(values)
+    let refused = |()| Error::new(kind, format!("the host has no room for {requested} bytes"));
+    bytemuck::try_zeroed_vec(requested / size_of::<T>()).map_err(refused)
 }

@@ -1,21 +1,19 @@
 //! The view ops: another layout over the same memory.
 
-use ndkeel_core::{Layout, Result, Shape, error, resolve_axis};
+use ndkeel_core::{Dim, Result, SharedLayout, SignedSizes, Sizes, resolve_axis};
 use ndkeel_ops::{Args, ArgsBuf, Op, Type};
+use ndkeel_surface::{Graph, Value};
 use smallvec::SmallVec;
 
 use super::arguments::listed;
-use super::{Axes, Tensor};
-use crate::moving::{self, Moving, Point};
-use crate::{Affine, Integer};
+use super::{Axes, Basis, Tensor};
+use crate::recording;
 
 impl Tensor {
     /// The same elements in row-major order under another shape, in which one extent may be −1 for
     /// the rest. It copies only where strides cannot express that.
-    pub fn reshape<E: TryInto<i64> + Copy>(&self, shape: impl AsRef<[E]>) -> Result<Self> {
-        let extents = shape.as_ref().iter().map(|&extent| extent.try_into().unwrap_or(i64::MAX));
-        let extents: SmallVec<[i64; 6]> = extents.collect();
-        self.view(Op::RESHAPE, ArgsBuf::new().int_array(&extents).args())
+    pub fn reshape<E>(&self, shape: impl SignedSizes<E>) -> Result<Self> {
+        self.view(Op::RESHAPE, ArgsBuf::new().dim_array(&SignedSizes::into_dims(shape)).args())
     }
 
     /// The axes in the order that `axes` lists them.
@@ -43,8 +41,8 @@ impl Tensor {
     }
 
     /// Repeats along new leading axes, and along axes of extent one.
-    pub fn broadcast_to(&self, shape: impl Into<Shape>) -> Result<Self> {
-        self.view(Op::BROADCAST_TO, ArgsBuf::new().shape(&shape.into()).args())
+    pub fn broadcast_to(&self, shape: impl Sizes) -> Result<Self> {
+        self.view(Op::BROADCAST_TO, ArgsBuf::new().dim_shape(&Sizes::into_dims(shape)).args())
     }
 
     /// Inserts an axis of extent one, which becomes axis `axis`.
@@ -71,57 +69,56 @@ impl Tensor {
 
     /// `len` elements from `start` along one axis. They must fit.
     ///
-    /// Either may depend on [`Integer`] parameters: `cache.narrow(1, 0, &position + 1)`. Made while
-    /// recording, such a view follows its parameters from launch to launch, as do the results of ops
-    /// on it; it must then fit for all their values. Otherwise it takes their current values.
-    pub fn narrow(
-        &self,
-        axis: i64,
-        start: impl Into<Affine>,
-        len: impl Into<Affine>,
-    ) -> Result<Self> {
-        let (start, len) = (start.into(), len.into());
-        let parameters = start.terms.iter().chain(&len.terms).map(|term| &term.0);
-        self.derive(Op::NARROW, parameters, &|layout, at| {
-            layout.narrow(axis, start.at(at), len.at(at))
-        })
+    /// Either may depend on [`Integer`](crate::Integer) parameters: `cache.narrow(1, 0, &position +
+    /// 1)`. Made while recording, such a view follows its parameters from launch to launch, as do the
+    /// results of ops on it. With one parameter it must fit for all its values; with several, each
+    /// launch checks that it fits. Made outside, it takes their current values, and a recording
+    /// refuses it.
+    pub fn narrow(&self, axis: i64, start: impl Into<Dim>, len: impl Into<Dim>) -> Result<Self> {
+        let args = ArgsBuf::new().index(axis).dim_index(&start.into()).dim_index(&len.into());
+        self.view(Op::NARROW, args.args())
     }
 
     /// This tensor if its elements lie one after another in row-major order, else a copy.
     pub fn contiguous(&self) -> Result<Self> {
-        let dense = self.moving.is_none() && self.layout.view().is_contiguous();
-        if dense { Ok(self.clone()) } else { self.copy() }
-    }
-
-    pub(crate) fn view(&self, op: Op, args: Args<'_>) -> Result<Self> {
-        let rule = |layout: &Layout, _: Point<'_>| {
-            let needs_copy = || error!(Unsupported, "strides cannot follow the parameters here");
-            op.view(layout, args)?.ok_or_else(needs_copy)
-        };
-        match self.derive(op, [].into_iter(), &rule) {
-            Err(error) if op == Op::RESHAPE && error.kind() == crate::ErrorKind::Unsupported => {
-                self.copy()?.derive(op, [].into_iter(), &rule)
-            }
-            view => view,
+        if recording::is_on() {
+            return self.recorded(|graph, value| graph.contiguous(value));
         }
+        if self.settled()?.array()?.view().is_contiguous() { Ok(self.clone()) } else { self.copy() }
     }
 
-    fn derive<'a>(
-        &'a self,
-        op: Op,
-        parameters: impl Iterator<Item = &'a Integer>,
-        rule: &dyn Fn(&Layout, Point<'_>) -> Result<Layout>,
-    ) -> Result<Self> {
-        let mut parameters = parameters.chain(self.parameters()).peekable();
-        let at = |point: Point<'_>| rule(&self.layout_at(point)?, point);
-        let view = match parameters.peek() {
-            None => rule(&self.layout, &moving::current).map(|layout| self.with_layout(layout)),
-            Some(_) if !self.runtime.recordings().is_on() => {
-                at(&moving::current).map(|layout| self.with_layout(layout))
-            }
-            Some(_) => Moving::of_view(parameters, at)
-                .and_then(|moving| self.with_layout(at(&moving::greatest)?).following(moving)),
+    #[inline]
+    pub(crate) fn view(&self, op: Op, args: Args<'_>) -> Result<Self> {
+        if recording::is_on() {
+            return self.recorded(|graph, value| graph.apply(op, &[value], args));
+        }
+        let is_plain = args.dims().len() == 0;
+        // A view of a result goes on following its launches, where it can.
+        if let (SharedLayout::Free(layout), true) = (&self.layout, is_plain)
+            && let Ok(Some(view)) = op.view(&**layout, args)
+            && view.guards() == layout.guards()
+        {
+            return Ok(self.with_layout(view.into()).by(self.basis.clone()));
+        }
+        let this = self.settled()?;
+        let layout = this.fixed().expect("it is settled");
+        let view = op.view(&**layout, args);
+        let Some(view) =
+            view.map_err(|it| op.blame(it, &[Type::new(self.dtype, layout.shape())]))?
+        else {
+            return this.copy()?.view(op, args);
         };
-        view.map_err(|error| op.blame(error, &[Type::new(self.dtype, self.layout.shape())]))
+        let follows = self.layout.is_free() || !is_plain;
+        let basis =
+            if follows { Some(Basis::now(self.basis.as_ref())) } else { self.basis.clone() };
+        Ok(self.with_layout(view.into()).by(basis))
+    }
+
+    fn recorded(&self, add: impl FnOnce(&mut Graph, Value) -> Result<Value>) -> Result<Self> {
+        recording::with(&self.runtime, |recording| {
+            let value = recording.value(self)?;
+            let view = add(&mut recording.graph, value).map(|value| recording.tensor(value))?;
+            Ok(if view.block == self.block { view.by(self.basis.clone()) } else { view })
+        })
     }
 }

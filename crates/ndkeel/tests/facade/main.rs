@@ -1,10 +1,13 @@
 //! The facade as a user meets it. What each op computes is the conformance suite's concern.
 
+mod extents;
+mod graphs;
 mod helpers;
 mod parameters;
 mod plans;
 mod refusals;
 mod tensors;
+mod threads;
 
 use ndkeel::DType::F32;
 use ndkeel::{DType, ErrorKind, Result, Runtime, Tensor};

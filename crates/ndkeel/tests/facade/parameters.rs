@@ -49,7 +49,7 @@ fn extents_may_shrink_grow_and_vanish() -> Result<()> {
         let (x, cut) = (counting(rt, [4])?, rt.integer(0..=4)?);
         let (plan, (sum, rotated)) = rt.record(|| {
             let (head, tail) =
-                (x.narrow(0, 0, &cut)?, x.narrow(0, 0, ndkeel::Affine::from(4) - &cut)?);
+                (x.narrow(0, 0, &cut)?, x.narrow(0, 0, ndkeel::Dim::from(4) - &cut)?);
             Ok((head.square()?.sum(..)?, Tensor::concat(&[(tail + 10)?, head], 0)?))
         })?;
         for (at, total, want) in
@@ -67,12 +67,42 @@ fn extents_may_shrink_grow_and_vanish() -> Result<()> {
 fn what_would_fail_for_some_value_fails_when_recorded() -> Result<()> {
     let rt = Runtime::cpu()?;
     let (x, len) = (counting(&rt, [8])?, rt.integer(0..=8)?);
-    let refusal =
-        |ops: &dyn Fn(Tensor) -> Result<Tensor>| kind(rt.record(|| ops(x.narrow(0, 0, &len)?)));
+    let refusal = |ops: &(dyn Fn(Tensor) -> Result<Tensor> + Sync)| {
+        kind(rt.record(|| ops(x.narrow(0, 0, &len)?)))
+    };
     assert_eq!(refusal(&|_| x.narrow(0, &len, 1)), ErrorKind::Shape);
     assert_eq!(refusal(&|head| head.max(..)), ErrorKind::Shape);
     assert_eq!(refusal(&|head| head + &x), ErrorKind::Shape);
-    assert_eq!(refusal(&|head| head.slice(0, None, None, 2)), ErrorKind::Unsupported);
+    assert_eq!(refusal(&|head| head.reshape([-1, 2])), ErrorKind::Shape);
+    assert_eq!(refusal(&|head| head.squeeze(..)), ErrorKind::Unsupported);
     assert_eq!(refusal(&|head| head.at(..5)), ErrorKind::Unsupported);
     Ok(())
+}
+
+#[test]
+fn numbers_keep_float32s_precision_beside_half_precision() -> Result<()> {
+    on_each_device(|rt| {
+        for (dtype, quotient) in [(DType::F16, 0.020004272), (DType::BF16, 0.020019531)] {
+            let half = |values: &[f32]| rt.tensor(values, [values.len()])?.astype(dtype);
+            let (big, small, scale) =
+                (half(&[2000.0])?, half(&[0.001953125, 0.0])?, rt.real(131072.0));
+            let ops = || {
+                let sum = small.copy()?;
+                sum.axpy(131072.0, &small)?;
+                let results = [(&big / 100_000)?, (&small * 131072)?, (&small * &scale)?, sum];
+                results.iter().map(|it| it.astype(F32)).collect::<Result<Vec<_>>>()
+            };
+            let (plan, recorded) = rt.record(ops)?;
+            plan.launch()?;
+            for results in [ops()?, recorded] {
+                let got: Vec<_> = results.iter().flat_map(values).collect();
+                assert_eq!(got, [quotient, 256.0, 0.0, 256.0, 0.0, 256.0, 0.0]);
+            }
+            // A comparison rounds its number first, and a tensor is never promoted.
+            assert!(half(&[0.1])?.equal(0.1)?.item::<bool>()?);
+            assert_eq!(kind(&big * rt.ones([], F32)?), ErrorKind::DType);
+            assert_eq!(kind(rt.record(|| &big * rt.ones([], F32)?)), ErrorKind::DType);
+        }
+        Ok(())
+    })
 }

@@ -105,3 +105,20 @@ fn the_handles_cross_threads() -> Result<()> {
     assert_eq!(values(&total), [1500.0; 3]);
     Ok(())
 }
+
+#[test]
+fn many_short_axes_print_briefly() -> Result<()> {
+    on_each_device(|rt| {
+        let x = rt.arange(0, 6, 1, DType::I8)?.broadcast_to([6; 10])?.to_text()?;
+        assert!(x.len() < 100_000 && x.matches("[0 1 2 3 4 5]").count() == 1296, "{}", x.len());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_large_strided_tensor_is_read_in_order() -> Result<()> {
+    let x = Runtime::cpu()?.arange(0, 3 << 21, 1, DType::I32)?.reshape([1, -1, 3])?.t()?;
+    let want = (0..3).flat_map(|row| (0..1 << 21).map(move |n| 3 * n + row));
+    assert!(x.to_vec::<i32>()?.into_iter().eq(want));
+    Ok(())
+}

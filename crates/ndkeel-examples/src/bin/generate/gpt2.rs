@@ -1,7 +1,7 @@
 //! GPT-2 with a key-value cache.
 
 use anyhow::ensure;
-use ndkeel::{Affine, DType::F32, Result, Tensor};
+use ndkeel::{DType::F32, Dim, Result, Tensor};
 use ndkeel_examples::{Activation, LayerNorm, Linear, Settings, Weights, activation};
 
 pub(crate) struct Gpt2 {
@@ -74,7 +74,7 @@ impl Gpt2 {
     }
 
     /// Takes in `ids`, which stand from position `start` on, and gives the logits of the next token.
-    pub(crate) fn forward(&self, ids: &Tensor, start: impl Into<Affine>) -> Result<Tensor> {
+    pub(crate) fn forward(&self, ids: &Tensor, start: impl Into<Dim>) -> Result<Tensor> {
         let start = start.into();
         let mut x = (self.tokens.take(ids, 0)? + self.positions.narrow(0, &start, ids.len())?)?;
         for block in &self.blocks {
@@ -109,7 +109,7 @@ impl Block {
         Ok(block)
     }
 
-    fn forward(&self, x: &Tensor, start: &Affine) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, start: &Dim) -> Result<Tensor> {
         let (count, heads, width) = (x.dim(0)?, self.cache.dim(1)?, self.cache.dim(3)?);
         let qkv = self.qkv.forward(&self.attention_norm.forward(x)?)?;
         let qkv = qkv.reshape([count, 3, heads, width])?.permute_dims([1, 2, 0, 3])?;
