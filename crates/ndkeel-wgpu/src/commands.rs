@@ -49,9 +49,6 @@ impl<'a> HelperCommands<'a> {
 
     /// Ends the helper's run of a job.
     pub(crate) fn finish(mut self, job: &Job<'_>) -> Result<()> {
-        if self.encoder.is_none() {
-            return Ok(());
-        }
         self.submit()?;
         // With no tasks, this only says that the job's outputs now depend on its inputs.
         self.jobs.gpu.stream.enqueue(job, <_>::default(), Vec::new())

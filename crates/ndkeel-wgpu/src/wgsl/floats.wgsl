@@ -167,6 +167,12 @@ fn unit_exponent_$F(x: $F) -> i32 {
     return select(clamp((exponent_$F(x) + 32) & -64, -100, 100), 0, DOUBLE_$F);
 }
 
+// Whether it is zero or its unit is one, in fewer steps.
+fn is_ordinary_$F(x: $F) -> bool {
+    let size = rank_$F(x);
+    return DOUBLE_$F | (size == 0u) | (size - (u32(BIAS_$F - 32) << FRACTION_$F) < (64u << FRACTION_$F));
+}
+
 fn in_unit_$F(x: $F, exponent: i32) -> $F {
     return rounded_$F(x * power_of_two_$F(-exponent));
 }

@@ -137,21 +137,34 @@ fn unkeyed_$F(state: State) -> $F {
 // The pivot is one of the terms, so a large mean is never rounded. The last two are in its unit,
 // which is the largest of any term.
 fn moments_$F(pivot: $F, excess: $F) -> State {
-    let distance = in_unit_$F(excess, unit_exponent_$F(pivot));
+    let distance = select(in_unit_$F(excess, pivot_unit_$F(pivot)), 0.0, excess == 0.0);
     return pack_$F(1.0, pivot, distance, select(nan_$F(), 0.0, is_finite_$F(pivot)));
 }
 
+fn pivot_unit_$F(pivot: $F) -> i32 {
+    return select(unit_exponent_$F(pivot), 0, is_ordinary_$F(pivot));
+}
+
 fn merge_moments_$F(a: State, b: State) -> State {
-    let swaps = unit_exponent_$F(unpack_$F(a).y) < unit_exponent_$F(unpack_$F(b).y);
-    let high = unpack_$F(either(a, b, swaps));
-    let low = unpack_$F(either(b, a, swaps));
-    let unit = unit_exponent_$F(high.y);
-    let ratio = unit_ratio_$F(unit_exponent_$F(low.y), unit);
-    let count = high.x + low.x;
-    let gap = rounded_$F(in_unit_$F(low.y, unit) - in_unit_$F(high.y, unit)) + (low.z * ratio - high.z);
-    let shift = gap * (low.x / max(count, 1.0));
-    let squares = high.w + rounded_$F(low.w * ratio) * ratio + gap * shift * high.x;
-    let merged = pack_$F(count, high.y, high.z + shift, squares);
+    var left = unpack_$F(a);
+    var right = unpack_$F(b);
+    var gap = right.y - left.y;
+    if !(is_ordinary_$F(left.y) & is_ordinary_$F(right.y)) {
+        // Terms that are all zero fit any unit.
+        let zeros = vec2(all(left.yzw == vec3($F())), all(right.yzw == vec3($F())));
+        let units = vec2(pivot_unit_$F(left.y), pivot_unit_$F(right.y));
+        let swaps = select(units.x < units.y, zeros.x, any(zeros));
+        let both = select(units, units.yx, swaps);
+        let ratio = unit_ratio_$F(min(both.y, both.x), both.x);
+        left = unpack_$F(either(a, b, swaps));
+        right = unpack_$F(either(b, a, swaps));
+        right = vec4(right.xy, right.z * ratio, rounded_$F(right.w * ratio) * ratio);
+        gap = in_unit_$F(right.y, both.x) - in_unit_$F(left.y, both.x);
+    }
+    let count = left.x + right.x;
+    gap = rounded_$F(gap) + (right.z - left.z);
+    let shift = gap * (right.x / max(count, 1.0));
+    let merged = pack_$F(count, left.y, left.z + shift, left.w + right.w + gap * shift * left.x);
     return either(either(merged, a, unpack_$F(b).x == 0.0), b, unpack_$F(a).x == 0.0);
 }
 
@@ -166,7 +179,7 @@ fn inverse_root_$F(mean_square: $F, eps: $F, unit: i32) -> $F {
 
 // What `normalised` needs of a row's moments.
 fn normaliser_$F(s: vec4<$F>, count: $F, eps: $F) -> State {
-    let unit = unit_exponent_$F(s.y);
+    let unit = pivot_unit_$F(s.y);
     return pack_$F(inverse_root_$F(s.w / count, eps, unit), in_unit_$F(s.y, unit), s.z, power_of_two_$F(-unit));
 }
 
@@ -174,18 +187,21 @@ fn normalised_$F(x: $F, s: vec4<$F>) -> $F {
     return (rounded_$F(rounded_$F(x * s.w) - s.y) - s.z) * s.x;
 }
 
-// A sum of squares, and a term with the largest unit, which the sum is in.
+// A square in three units, one of which holds any sum of such.
+const SQUARES_EXPONENT = 80;
+
 fn square_$F(x: $F) -> State {
-    let scaled = in_unit_$F(x, unit_exponent_$F(x));
-    return pack_$F(scaled * scaled, x, 0.0, 0.0);
+    let units = vec3(x, in_unit_$F(x, SQUARES_EXPONENT), in_unit_$F(x, -SQUARES_EXPONENT));
+    return pack_$F(units.x * units.x, units.y * units.y, units.z * units.z, 0.0);
 }
 
-fn merge_squares_$F(a: State, b: State) -> State {
-    let swaps = unit_exponent_$F(unpack_$F(a).y) < unit_exponent_$F(unpack_$F(b).y);
-    let high = unpack_$F(either(a, b, swaps));
-    let low = unpack_$F(either(b, a, swaps));
-    let ratio = unit_ratio_$F(unit_exponent_$F(low.y), unit_exponent_$F(high.y));
-    return pack_$F(high.x + rounded_$F(low.x * ratio) * ratio, high.y, 0.0, 0.0);
+fn squares_unit_$F(s: vec4<$F>) -> i32 {
+    let unit = select(select(0, -SQUARES_EXPONENT, below_$F(s.x, 0x1p-60)), SQUARES_EXPONENT, is_infinite_$F(s.x));
+    return select(unit, 0, DOUBLE_$F);
+}
+
+fn squares_$F(s: vec4<$F>) -> $F {
+    return select(select(s.x, s.y, squares_unit_$F(s) > 0), s.z, squares_unit_$F(s) < 0);
 }
 
 // The sums of x·y, x² and y², and the exponents of the largest units of x and of y, which the sums

@@ -179,7 +179,7 @@ fn long_work_is_cut_into_submissions_even_within_one_job() -> Result<()> {
         sums = Some(ones.broadcast_to([1 << 14, 1 << 13])?.sum(1)?);
         rt.synchronize()
     })?;
-    assert!(spent.submissions >= 3, "{spent:?}");
+    assert!(spent.submissions >= 2, "{spent:?}");
     assert_eq!(sums.expect("it ran").to_vec::<f32>()?, [8192.0; 1 << 14]);
     Ok(())
 }

@@ -65,8 +65,15 @@ fn statistics_of_rows_at_every_magnitude() -> Result<()> {
         let values: Vec<f32> = rows.collect();
         ROWS.iter().try_for_each(|&program| check(&gpu, program, &values, exponents.len()))?;
     }
-    let odd =
-        [[3e38; 3], [1e-30, 0.0, 1e30], [0.0; 3], [0.0, 1e-25, -1e-25], [1.0, f32::NAN, 1e30]];
+    let odd = [
+        [3e38; 3],
+        [1e-30, 0.0, 1e30],
+        [0.0; 3],
+        [0.0, 1e-25, -1e-25],
+        [0.0, 2.0, 1e-25],
+        [1e-25, 0.0, 3.0],
+        [1.0, f32::NAN, 1e30],
+    ];
     ROWS.iter().try_for_each(|&program| check(&gpu, program, odd.as_flattened(), odd.len()))
 }
 

@@ -61,8 +61,8 @@ type Monoid = (&'static str, usize);
 
 const SUM: Monoid = ("sum", 1);
 const TWO_SUMS: Monoid = ("sums", 2);
+const THREE_SUMS: Monoid = ("sums", 3);
 const FOUR_SUMS: Monoid = ("sums", 4);
-const SQUARES: Monoid = ("squares", 2);
 const PRODUCTS: Monoid = ("products", 4);
 const POWERS: Monoid = ("powers", 3);
 const PRODUCT: Monoid = ("product", 2);
@@ -80,7 +80,7 @@ const NONZERO: &str = "tagged_$A(vec2($NONZERO, 0u), 0u)";
 const MOMENT: &str = "moments_$A(x, $EXCESS)";
 const EXPONENTIAL: &str = "pack_$A(x, 1.0, 0.0, 0.0)";
 const FIRST: &str = "first_$A(state)";
-const ROOT: &str = "shifted_$A(sqrt_$A(s.x), unit_exponent_$A(s.y))";
+const ROOT: &str = "shifted_$A(sqrt_$A(squares_$A(s)), squares_unit_$A(s))";
 const SPLIT: &str = "vec2(state[0].x, state[1].x)";
 const POSITION: &str = "vec2(~state[1].x, 0u)";
 
@@ -103,13 +103,13 @@ impl Kind {
             Self::Min => (SMALLEST, RANKED, FIRST),
             Self::ArgMax => (LARGEST, RANKED, POSITION),
             Self::ArgMin => (SMALLEST, RANKED, POSITION),
-            Self::Variance => (MOMENTS, MOMENT, "shifted_$A(s.w / p, 2 * unit_exponent_$A(s.y))"),
+            Self::Variance => (MOMENTS, MOMENT, "shifted_$A(s.w / p, 2 * pivot_unit_$A(s.y))"),
             Self::Deviation => {
-                (MOMENTS, MOMENT, "shifted_$A(sqrt_$A(s.w / p), unit_exponent_$A(s.y))")
+                (MOMENTS, MOMENT, "shifted_$A(sqrt_$A(s.w / p), pivot_unit_$A(s.y))")
             }
             Self::LogSumExp => (EXPONENTIALS, EXPONENTIAL, "s.x + log_$A(s.y)"),
             Self::Norm1 => (SUM, "tagged_$A(abs(x), 0u)", FIRST),
-            Self::Norm2 => (SQUARES, SQUARE, ROOT),
+            Self::Norm2 => (THREE_SUMS, SQUARE, ROOT),
             Self::NormInfinity => (LARGEST, "tagged_$A(abs_$A(x), 1u)", FIRST),
             Self::Norm => {
                 (POWERS, "power_$A(x, p)", "pow_$A(s.x, q) * select(s.y, 1.0, equals_$A(s.x, 0.0))")
@@ -121,7 +121,7 @@ impl Kind {
             Self::Any => (SUM, NONZERO, "u32(any(state[0] != vec2(0u)))"),
             Self::CountNonzero => (SUM, NONZERO, FIRST),
             Self::Pair(Dot) => (SUM, "tagged_$A(x * y, 0u)", FIRST),
-            Self::Pair(Euclidean) => (SQUARES, "square_$A(x - y)", ROOT),
+            Self::Pair(Euclidean) => (THREE_SUMS, "square_$A(x - y)", ROOT),
             Self::Pair(Manhattan) => (SUM, "tagged_$A(abs(x - y), 0u)", FIRST),
             Self::Pair(Hamming) => (SUM, "tagged_$A($A(u32(!equals_$A(x, y))), 0u)", "s.x / p"),
             Self::Pair(Cosine) => (
@@ -147,9 +147,9 @@ impl Kind {
             ),
             Self::LayerNorm => (MOMENTS, MOMENT, "normaliser_$A(s, p, q)"),
             Self::RmsNorm => (
-                SQUARES,
+                THREE_SUMS,
                 SQUARE,
-                "pack_$A(inverse_root_$A(s.x / p, q, unit_exponent_$A(s.y)), s.y, 0.0, 0.0)",
+                "pack_$A(inverse_root_$A(squares_$A(s) / p, q, squares_unit_$A(s)), power_of_two_$A(-squares_unit_$A(s)), 0.0, 0.0)",
             ),
         }
     }
@@ -162,7 +162,7 @@ impl Kind {
             Self::LogSoftmax => Some("rounded_$A(x - s.x) - s.y"),
             Self::Shares => Some("select(exp_$A(x - s.x) * y * s.y, 0.0, equals_$A(y, 0.0))"),
             Self::LayerNorm => Some("normalised_$A(x, s) * y + z"),
-            Self::RmsNorm => Some("rounded_$A(in_unit_$A(x, unit_exponent_$A(s.y)) * s.x) * y"),
+            Self::RmsNorm => Some("rounded_$A(rounded_$A(x * s.y) * s.x) * y"),
             _ => None,
         }
     }
