@@ -112,3 +112,27 @@ impl Footprint {
 fn bit(input: usize) -> u64 {
     1 << input.min(63)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use ndkeel_core::{DType, Result, View};
+    use ndkeel_memory::Context;
+
+    use super::*;
+
+    #[test]
+    fn the_pieces_are_the_bytes_of_the_elements() -> Result<()> {
+        let block = Context::host().block(1024)?.sub_block(64, 900)?;
+        let strides = [-7, -1, 0, 1, 2, 3, 12];
+        for (a, b, c) in (0..343).map(|n| (strides[n % 7], strides[n / 7 % 7], strides[n / 49])) {
+            let strides = [a, b, c];
+            let view = View::new(&[2, 3, 4], &strides, 100)?;
+            let region = Region::of(Array::new(&block, DType::F16, view)?);
+            let bytes = view.offsets().flat_map(|at| [64 + 2 * at, 65 + 2 * at]);
+            assert_eq!(region.pieces().flatten().collect::<BTreeSet<_>>(), bytes.collect());
+        }
+        Ok(())
+    }
+}

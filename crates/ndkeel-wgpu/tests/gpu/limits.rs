@@ -100,7 +100,8 @@ pub(crate) fn compare(options: Options, programs: &[Program]) -> Result<()> {
         };
         let want = fresh(&cpu)?;
         assert_agree(name, &fresh(&gpu)?, &want)?;
-        let (plan, recorded) = gpu.record(|| fresh(&gpu))?;
+        let (plan, recorded) = gpu.record(|| program(&gpu)).map_err(|error| error.context(name))?;
+        gpu.seed(7);
         plan.launch()?;
         assert_agree(&format!("{name}, recorded"), &recorded, &want)?;
     }
