@@ -4,6 +4,7 @@
 mod bench;
 mod ci;
 mod consumer;
+mod cpu_rules;
 mod features;
 mod fuzz;
 mod gpu;

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
+use crate::cpu_rules;
 use crate::shell::root;
 use crate::workspace::{self, Crate};
 
@@ -52,7 +53,9 @@ pub(crate) fn run() -> Result<()> {
     let mut faults = graph_faults(&crates);
     faults.extend(crates.iter().filter(|member| member.published).flat_map(packaging_faults));
     for path in workspace::files(&["rs", "wgsl", "py", "c"])? {
-        faults.extend(file_fault(&path, &fs::read_to_string(root().join(&path))?));
+        let text = fs::read_to_string(root().join(&path))?;
+        faults.extend(file_fault(&path, &text));
+        faults.extend(cpu_rules::faults(&path, &text));
     }
     ensure!(faults.is_empty(), "the workspace is untidy:\n  {}", faults.join("\n  "));
     Ok(())

@@ -12,7 +12,7 @@ const RUNNER: &str = "target.'cfg(all())'.runner = 'valgrind --quiet --error-exi
 
 /// Valgrind 3.19 gets two AVX comparisons wrong for NaN (`_CMP_EQ_UQ` and `_CMP_NEQ_OQ`), which
 /// these tests notice. They work on registers alone.
-const MISJUDGED: &str = "lanes::accuracy";
+const MISJUDGED: &str = "loops::accuracy";
 
 #[derive(clap::Args)]
 pub(crate) struct Options {

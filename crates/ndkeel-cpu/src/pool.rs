@@ -1,7 +1,7 @@
 //! The thread pool: workers that help one caller at a time through a step of work.
 //!
-//! A launch has many short steps, and handing one to rayon from outside its pool takes several
-//! microseconds and sometimes allocates. So these workers watch one atomic word for steps until the
+//! A launch has many short steps, and handing one to rayon from outside its pool takes ten
+//! microseconds (`examples/pool.rs`). So these workers watch one atomic word for steps until the
 //! caller has been quiet for a while, and then sleep. The caller works too, and takes over the share
 //! of any worker that is late.
 //!

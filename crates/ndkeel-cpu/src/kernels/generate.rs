@@ -11,6 +11,7 @@ use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
 use crate::math;
 use crate::memory::operand::Operand;
 use crate::memory::port::Port;
+use crate::memory::rows::RowsMut;
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::{Axis, Cut, Walk};
 use crate::simd::{Level, Real, Simd, multiversion};
@@ -23,19 +24,19 @@ const WORDS: usize = 4 * TILE + 4;
 
 /// What the elements are.
 #[derive(Clone, Copy)]
-pub(crate) enum Source {
+pub(crate) enum Values {
     Count { start: i64, step: i64 },
     Ramp { start: f64, step: f64, last: f64 },
     Random(Distribution, Key),
 }
 
-pub(crate) fn lower(level: Level, out: &Operand<'_>, source: Source, slot: &mut Slot) {
+pub(crate) fn lower(level: Level, out: &Operand<'_>, source: Values, slot: &mut Slot) {
     let dtype = match source {
-        Source::Count { .. } | Source::Random(Distribution::Integers { .. }, _) => DType::I64,
-        Source::Ramp { .. } => DType::F64,
-        Source::Random(Distribution::Bernoulli { .. }, _) => DType::U8,
-        Source::Random(..) if out.dtype == DType::F64 => DType::F64,
-        Source::Random(..) => DType::F32,
+        Values::Count { .. } | Values::Random(Distribution::Integers { .. }, _) => DType::I64,
+        Values::Ramp { .. } => DType::F64,
+        Values::Random(Distribution::Bernoulli { .. }, _) => DType::U8,
+        Values::Random(..) if out.dtype == DType::F64 => DType::F64,
+        Values::Random(..) => DType::F32,
     };
     let mut walk: Walk<1> =
         (0..out.view.rank()).map(|axis| Axis::of(out.shape(), axis, [out])).collect();
@@ -48,7 +49,7 @@ pub(crate) fn lower(level: Level, out: &Operand<'_>, source: Source, slot: &mut 
 
 struct Generate {
     level: Level,
-    source: Source,
+    source: Values,
     dtype: DType,
     output: Port,
     walk: Walk<1>,
@@ -59,7 +60,7 @@ struct Generate {
 
 impl Kernel for Generate {
     fn reseed(&mut self, key: Key) {
-        if let Source::Random(_, own) = &mut self.source {
+        if let Values::Random(_, own) = &mut self.source {
             *own = key;
         }
     }
@@ -70,7 +71,7 @@ impl Kernel for Generate {
 
     fn phase(&self, _: usize) -> Phase {
         let each = match self.source {
-            Source::Random(distribution, _) => distribution.words(self.dtype) as f32,
+            Values::Random(distribution, _) => distribution.words(self.dtype) as f32,
             _ => 0.4,
         };
         Phase { parts: self.walk.len() * self.columns.count, cost: each * self.len as f32 }
@@ -82,38 +83,24 @@ impl Kernel for Generate {
             let (outer, column, len) = self.columns.locate(part);
             let [offset] = self.across.advance(self.walk.offsets(outer), column);
             let first = outer * self.across.extent + column;
-            // SAFETY: the run lies within the output and is this part's alone, and `lower` chose
-            // the dtype that `fill` writes.
-            unsafe {
-                fill(self.level)(
-                    self,
-                    self.output.rows(staging, offset, len).start,
-                    first..first + len,
-                    words,
-                );
-                self.output.store(staging, offset, 1, len);
-            }
+            let fill = |out: RowsMut<'_>| fill(self.level)(self, out, first..first + len, words);
+            // SAFETY: the run lies within the output, and is this part's alone.
+            unsafe { self.output.write(staging, offset, [1, len], fill) };
         }
         Ok(())
     }
 }
 
 multiversion! {
-    unsafe fn fill<S>(job: &Generate, out: *mut u8, elements: Range<usize>, words: &mut [u32]) {
-        let len = elements.len();
-        macro_rules! out {
-            ($type:ty) => {
-                // SAFETY: the caller passes `len` elements of the source's dtype, to this alone.
-                unsafe { std::slice::from_raw_parts_mut(out.cast::<$type>(), len) }
-            };
-        }
+    fn fill<S>(job: &Generate, out: RowsMut<'_>, elements: Range<usize>, words: &mut [u32]) {
+        let (len, mut out) = (elements.len(), out);
         let (distribution, key) = match job.source {
-            Source::Count { start, step } => {
+            Values::Count { start, step } => {
                 let values = elements.map(|at| start.wrapping_add((at as i64).wrapping_mul(step)));
-                return out!(i64).iter_mut().zip(values).for_each(|(out, value)| *out = value);
+                return out.row::<i64>(0).iter_mut().zip(values).for_each(|(out, value)| *out = value);
             }
-            Source::Ramp { start, step, last } => {
-                let out = out!(f64);
+            Values::Ramp { start, step, last } => {
+                let out = out.row::<f64>(0);
                 for (at, out) in out.iter_mut().enumerate() {
                     *out = start + (elements.start as f64 + f64::from(at as i32)) * step;
                 }
@@ -122,7 +109,7 @@ multiversion! {
                 }
                 return;
             }
-            Source::Random(distribution, key) => (distribution, key),
+            Values::Random(distribution, key) => (distribution, key),
         };
 
         let each = distribution.words(job.dtype);
@@ -134,18 +121,18 @@ multiversion! {
         let words = &words[skipped..];
         match distribution {
             Distribution::Bernoulli { threshold } => {
-                for (out, &word) in out!(u8).iter_mut().zip(words) {
+                for (out, &word) in out.row::<u8>(0).iter_mut().zip(words) {
                     *out = (u64::from(word) < threshold).into();
                 }
             }
             Distribution::Integers { low, count } => {
-                for (out, words) in out!(i64).iter_mut().zip(words.as_chunks::<4>().0) {
+                for (out, words) in out.row::<i64>(0).iter_mut().zip(words.as_chunks::<4>().0) {
                     let times = |n| u128::from(wide(words, n)) * u128::from(count);
                     *out = low.wrapping_add(((times(1) + (times(0) >> 64)) >> 64) as i64);
                 }
             }
-            _ if job.dtype == DType::F64 => reals::<S, f64>(distribution, out!(f64), words),
-            _ => reals::<S, f32>(distribution, out!(f32), words),
+            _ if job.dtype == DType::F64 => reals::<S, f64>(distribution, out.row::<f64>(0), words),
+            _ => reals::<S, f32>(distribution, out.row::<f32>(0), words),
         }
     }
 }

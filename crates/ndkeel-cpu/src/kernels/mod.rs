@@ -16,7 +16,7 @@ use ndkeel_ops::Action;
 use ndkeel_surface::Job;
 use smallvec::SmallVec;
 
-use self::generate::Source;
+use self::generate::Values;
 use self::kernel::Slot;
 use self::lines::{norm, scan, softmax, sort};
 use self::lowering::Lowering;
@@ -64,13 +64,13 @@ fn lower_operands(
     let level = cx.level;
     match (job.action(), inputs) {
         (Action::Count { start, step }, _) => {
-            generate::lower(level, out, Source::Count { start, step }, slot)
+            generate::lower(level, out, Values::Count { start, step }, slot)
         }
         (Action::Ramp { start, step, last }, _) => {
-            generate::lower(level, out, Source::Ramp { start, step, last }, slot)
+            generate::lower(level, out, Values::Ramp { start, step, last }, slot)
         }
         (Action::Random(distribution), _) => {
-            generate::lower(level, out, Source::Random(distribution, cx.key), slot)
+            generate::lower(level, out, Values::Random(distribution, cx.key), slot)
         }
         (Action::Reduce { kind, axes }, [x]) => reduce::lower(level, out, x, kind, axes, slot)?,
         (Action::SegmentReduce { kind, axis }, [x, offsets]) => {

@@ -1,5 +1,4 @@
 //! The loops that have no formula: conversions between dtypes, moves and selections.
-#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 
@@ -157,14 +156,9 @@ fn by_eights<A: Pod, B: Pod, X: Pod, Y: Pod, const N: usize>(
 }
 
 /// A bool as memory holds it.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Pod, Zeroable)]
 #[repr(transparent)]
 struct Truth(u8);
-
-// SAFETY: it is a byte.
-unsafe impl Zeroable for Truth {}
-// SAFETY: as for `Zeroable`.
-unsafe impl Pod for Truth {}
 
 /// An element that converts without branches, by way of the widest type of its kind.
 trait Stored: Pod + Default + 'static {
@@ -207,12 +201,12 @@ macro_rules! stored {
 
 stored! {
     Truth: DType::Bool, |x| B::from_unsigned((x.0 != 0).into()), Self((x != 0).into()), Self((x != T::ZERO).into());
-    i8: DType::I8, |x| B::from_signed(x.into()), x as _, saturate(x, -128.0, 127.0) as _;
-    i16: DType::I16, |x| B::from_signed(x.into()), x as _, saturate(x, -32768.0, 32767.0) as _;
+    i8: DType::I8, |x| B::from_signed(x.into()), x as _, x.saturate(-128, 127) as _;
+    i16: DType::I16, |x| B::from_signed(x.into()), x as _, x.saturate(-32768, 32767) as _;
     i32: DType::I32, |x| B::from_signed(x.into()), x as _, saturate_word(x);
     i64: DType::I64, |x| B::from_signed(x), x as _, x.to_f64() as _;
-    u8: DType::U8, |x| B::from_unsigned(x.into()), x as _, saturate(x, 0.0, 255.0) as _;
-    u16: DType::U16, |x| B::from_unsigned(x.into()), x as _, saturate(x, 0.0, 65535.0) as _;
+    u8: DType::U8, |x| B::from_unsigned(x.into()), x as _, x.saturate(0, 255) as _;
+    u16: DType::U16, |x| B::from_unsigned(x.into()), x as _, x.saturate(0, 65535) as _;
     u32: DType::U32, |x| B::from_unsigned(x.into()), x as _, x.to_f64() as _;
     u64: DType::U64, |x| B::from_unsigned(x), x as _, x.to_f64() as _;
     f16: DType::F16, |x| B::from_real(widen_half(x)), Self::from_real(x as f32), round_half(narrow(x));
@@ -221,18 +215,10 @@ stored! {
     f64: DType::F64, |x| B::from_real(x), x as _, x.to_f64();
 }
 
-/// Rust's own saturating `as` does not vectorise on x86. The bounds must be exact in `T`.
-#[inline(always)]
-fn saturate<T: Real>(value: T, low: f64, high: f64) -> i32 {
-    let inside = if value.is_nan() { T::ZERO } else { value };
-    // SAFETY: it is not NaN, and the callers' bounds lie within the range of `i32`.
-    unsafe { inside.at_least(T::of(low)).at_most(T::of(high)).to_f64().to_int_unchecked() }
-}
-
 #[inline(always)]
 fn saturate_word<T: Real>(value: T) -> i32 {
     const END: f64 = 2_147_483_648.0;
-    let inside = saturate(value, -END, END - if T::SINGLE { 128.0 } else { 1.0 });
+    let inside = value.saturate(i32::MIN, i32::MAX - if T::SINGLE { 127 } else { 0 });
     if value >= T::of(END) { i32::MAX } else { inside }
 }
 

@@ -18,13 +18,13 @@ const LONG_CHUNK: usize = 32;
 
 /// A matrix in memory. The steps are in elements.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Matrix {
+pub(crate) struct Strided {
     pub(crate) start: *mut u8,
     pub(crate) down: isize,
     pub(crate) across: isize,
 }
 
-impl Matrix {
+impl Strided {
     /// Rows of `columns` elements, one after another.
     #[inline]
     pub(crate) fn packed(start: *mut u8, columns: usize) -> Self {
@@ -44,7 +44,7 @@ impl Matrix {
 }
 
 /// `copy(to, from, rows, columns)`. Both must be valid for that many elements, and be disjoint.
-pub(crate) type Copier = unsafe fn(&Matrix, &Matrix, usize, usize);
+pub(crate) type Copier = unsafe fn(&Strided, &Strided, usize, usize);
 
 /// The copier for elements of `size` bytes.
 #[inline]
@@ -58,9 +58,9 @@ pub(crate) fn copier(level: Level, size: usize) -> Copier {
 }
 
 multiversion! { narrow
-    unsafe fn copy<S, T: Copy>(to: &Matrix, from: &Matrix, rows: usize, columns: usize) {
+    unsafe fn copy<S, T: Copy>(to: &Strided, from: &Strided, rows: usize, columns: usize) {
         // Rows that follow each other on both sides are one long row.
-        let joined = |side: &Matrix| side.down == side.across.wrapping_mul(columns as isize);
+        let joined = |side: &Strided| side.down == side.across.wrapping_mul(columns as isize);
         let (rows, columns) = if joined(to) && joined(from) { (1, rows * columns) } else { (rows, columns) };
         // The inner loop follows the destination, unless that leaves it almost nothing to do.
         let follows = to.across.unsigned_abs() <= to.down.unsigned_abs();
@@ -72,12 +72,23 @@ multiversion! { narrow
         // SAFETY: every branch touches only the elements that the caller vouches for.
         unsafe {
             let vectors = S::VECTORS;
-            if vectors && to.across == 1 && from.down == 1 && from.across != 1 && rows.min(columns) >= SQUARE {
-                // The last square of a row or column overlaps the one before it.
-                for row in (0..rows).step_by(SQUARE).map(|row| row.min(rows - SQUARE)) {
-                    for column in (0..columns).step_by(SQUARE).map(|at| at.min(columns - SQUARE)) {
-                        let (target, source) = (to.at::<T>(row, column), from.at(row, column));
+            let transposes = vectors && to.across == 1 && from.down == 1 && from.across != 1;
+            // The last piece of a row or column overlaps the one before it.
+            let starts = |len: usize, size: usize| (0..len).step_by(size).map(move |at| at.min(len - size));
+            if transposes && rows.min(columns) >= SQUARE {
+                for row in starts(rows, SQUARE) {
+                    for column in starts(columns, SQUARE) {
+                        let (target, source) = (to.at::<T>(row, column), from.at::<T>(row, column));
                         transpose::<S, T>(target, to.down, source, from.across);
+                        transpose::<S, T>(target.offset(4 * to.down), to.down, source.add(4), from.across);
+                    }
+                }
+                return;
+            } else if transposes && size_of::<T>() == 4 && rows >= SQUARE / 2 && columns >= SQUARE {
+                // As when a few long columns become rows.
+                for row in starts(rows, SQUARE / 2) {
+                    for column in starts(columns, SQUARE) {
+                        transpose::<S, T>(to.at(row, column), to.down, from.at(row, column), from.across);
                     }
                 }
                 return;
@@ -156,23 +167,21 @@ unsafe fn spaced<T: Copy>(to: *mut T, to_step: isize, from: *const T, step: isiz
     }
 }
 
-/// Transposes one square, whose lines are contiguous on both sides.
+/// Writes four rows of a square from the columns of another. Both are contiguous.
 #[inline(always)]
 unsafe fn transpose<S: Simd, T: Copy>(to: *mut T, to_step: isize, from: *const T, step: isize) {
-    // SAFETY: both squares are whole, and `S` stands for its instructions.
+    // SAFETY: both halves are whole, and `S` stands for its instructions.
     unsafe {
         if const { size_of::<T>() == 4 && S::F32::LANES == SQUARE } {
-            for half in [0, 4] {
-                for (line, vector) in
-                    (half..).zip(S::F32::load_transposed(from.offset(half).cast(), step))
-                {
-                    vector.store(to.offset(line * to_step).cast());
-                }
+            let [a, b, c, d] = S::F32::load_transposed(from.cast(), step);
+            a.store(to.cast());
+            b.store(to.offset(to_step).cast());
+            c.store(to.offset(2 * to_step).cast());
+            d.store(to.offset(3 * to_step).cast());
+        } else {
+            for line in 0..4 {
+                spaced(to.offset(line * to_step), 1, from.offset(line), step, SQUARE);
             }
-            return;
-        }
-        for line in 0..SQUARE as isize {
-            spaced(to.offset(line * to_step), 1, from.offset(line), step, SQUARE);
         }
     }
 }

@@ -1,12 +1,13 @@
 //! The loops over a contiguous row from which reductions and normalisations are made.
 //!
 //! All are inlined into a function that is compiled for a level. They take closures, which must be
-//! inlined too.
+//! inlined too. Their slices are checked once and then indexed without checks: over chunks the
+//! compiler unrolls these loops or lays their lanes out badly, which costs short rows a quarter.
 #![allow(unsafe_code)]
 
 use super::map::LANES;
 use crate::simd::cache::look_ahead;
-use crate::simd::{Real, Simd};
+use crate::simd::{Real, Simd, inlined};
 
 /// Independent accumulators: four AVX2 vectors of float32, which hides the latency of an addition.
 const WIDE: usize = 32;
@@ -18,32 +19,27 @@ pub(crate) const INTERLEAVED: usize = WIDE / NARROW;
 /// The terms that one set of accumulators takes. Its rounding error grows with this length.
 pub(crate) const BLOCK: usize = 2048;
 
-/// Joins `term(0..len)`. The order depends on `len` alone.
+/// Joins `term` of each pair of elements, and prefetches `a` if it comes `FROM_MEMORY`. The order
+/// depends on the length alone.
 #[inline(always)]
-pub(crate) fn fold<S: Simd, A: Copy>(
-    len: usize,
+pub(crate) fn fold<S: Simd, const FROM_MEMORY: bool, T: Copy, U: Copy, A: Copy>(
+    (a, b): (&[T], &[U]),
     identity: A,
-    term: impl Fn(usize) -> A,
+    term: impl Fn(T, U) -> A,
     join: impl Fn(A, A) -> A,
 ) -> A {
-    fold_reading::<S, A, ()>(std::ptr::null(), len, identity, term, join)
-}
-
-/// [`fold`], for terms that come from memory at `source`, which it prefetches.
-#[inline(always)]
-pub(crate) fn fold_reading<S: Simd, A: Copy, T>(
-    source: *const T,
-    len: usize,
-    identity: A,
-    term: impl Fn(usize) -> A,
-    join: impl Fn(A, A) -> A,
-) -> A {
-    let mut narrow = [identity; NARROW];
-    let mut at = 0;
+    let (len, b, mut narrow, mut at) = (a.len(), &b[..a.len()], [identity; NARROW], 0);
+    // SAFETY: both have `len` elements, and every loop below stays under that.
+    let term = inlined(
+        #[inline(always)]
+        |at: usize| unsafe { term(*a.as_ptr().add(at), *b.as_ptr().add(at)) },
+    );
     if const { S::VECTORS } && len >= WIDE {
         let mut wide = [identity; WIDE];
         while at + WIDE <= len {
-            look_ahead(source.wrapping_add(at), WIDE);
+            if FROM_MEMORY {
+                look_ahead(a.as_ptr().wrapping_add(at), WIDE);
+            }
             for (lane, sum) in wide.iter_mut().enumerate() {
                 *sum = join(*sum, term(at + lane));
             }
@@ -68,33 +64,34 @@ pub(crate) fn fold_reading<S: Simd, A: Copy, T>(
     join(pairwise(std::hint::black_box(narrow), &join), rest)
 }
 
-/// Joins `term(line, 0..len)` for each of a few lines at once. One core draws half as much again
-/// from memory when it reads several places far apart. The order depends on `len` alone.
+/// Joins `term` of each element, for a few lines of one length at once. One core draws half as much
+/// again from memory when it reads several places far apart. The order depends on the length alone.
 #[inline(always)]
-pub(crate) fn fold_interleaved<A: Copy>(
-    len: usize,
+pub(crate) fn fold_interleaved<T: Copy, A: Copy>(
+    lines: [&[T]; INTERLEAVED],
     identity: A,
-    term: impl Fn(usize, usize) -> A,
+    term: impl Fn(T) -> A,
     join: impl Fn(A, A) -> A,
 ) -> [A; INTERLEAVED] {
-    let (mut totals, whole) = ([identity; INTERLEAVED * NARROW], len - len % NARROW);
+    let (mut totals, whole) = ([identity; INTERLEAVED * NARROW], lines[0].len() / NARROW);
+    let [a, b, c, d] = lines.map(|line| &line.as_chunks::<NARROW>().0[..whole]);
     let mut at = 0;
     while at < whole {
-        let (mut sums, end) =
-            ([identity; INTERLEAVED * NARROW], whole.min(at + BLOCK / INTERLEAVED));
+        let (mut sums, end) = ([identity; INTERLEAVED * NARROW], whole.min(at + BLOCK / WIDE));
         while at < end {
+            let turn = [&a[at], &b[at], &c[at], &d[at]];
             for (n, sum) in sums.iter_mut().enumerate() {
-                *sum = join(*sum, term(n / NARROW, at + n % NARROW));
+                *sum = join(*sum, term(turn[n / NARROW][n % NARROW]));
             }
-            at += NARROW;
+            at += 1;
         }
         for (total, sum) in totals.iter_mut().zip(sums) {
             *total = join(*total, sum);
         }
     }
     let (totals, mut results) = (std::hint::black_box(totals), [identity; INTERLEAVED]);
-    for (line, (result, lanes)) in results.iter_mut().zip(totals.as_chunks().0).enumerate() {
-        let rest = (whole..len).take(NARROW - 1).fold(identity, |it, at| join(it, term(line, at)));
+    for ((result, lanes), line) in results.iter_mut().zip(totals.as_chunks().0).zip(lines) {
+        let rest = line.as_chunks::<NARROW>().1.iter().fold(identity, |it, &x| join(it, term(x)));
         *result = join(pairwise(*lanes, &join), rest);
     }
     results
@@ -105,42 +102,41 @@ fn pairwise<A>([a, b, c, d, e, f, g, h]: [A; NARROW], join: impl Fn(A, A) -> A) 
     join(join(join(a, e), join(b, f)), join(join(c, g), join(d, h)))
 }
 
-/// The sum of `term(0..len)`, in blocks whose sums are added in float64.
+/// The sum of `term` of each element, in blocks whose sums are added in float64.
 #[inline(always)]
-pub(crate) fn sum<S: Simd, T: Real>(len: usize, term: impl Fn(usize) -> T) -> f64 {
+pub(crate) fn sum<S: Simd, T: Real>(x: &[T], term: impl Fn(T) -> T) -> f64 {
     let (mut total, mut start) = (0.0, 0);
-    while start < len {
-        let len = BLOCK.min(len - start);
-        total += fold::<S, T>(
-            len,
+    while start < x.len() {
+        let block = &x[start..x.len().min(start + BLOCK)];
+        start += block.len();
+        total += fold::<S, false, T, T, T>(
+            (block, block),
             T::ZERO,
             #[inline(always)]
-            |at| term(start + at),
+            |x, _| term(x),
             T::add,
         )
         .to_f64();
-        start += len;
     }
     total
 }
 
-/// Writes `value(0..len)` to `out`. Some values are computed twice, so they may not depend on it.
-///
-/// # Safety
-///
-/// `out` is valid for `len` elements, and `len` is at least [`LANES`].
+/// Writes `value` of the inputs' elements at each place of `out`, which has at least [`LANES`].
 #[inline(always)]
-pub(crate) unsafe fn fill<T: Real>(out: *mut T, len: usize, value: impl Fn(usize) -> T) {
-    let mut next = 0;
+pub(crate) fn fill<T: Real>(out: &mut [T], [a, b, c]: [&[T]; 3], value: impl Fn(T, T, T) -> T) {
+    let (len, mut next) = (out.len(), 0);
+    let (a, b, c, last) = (&a[..len], &b[..len], &c[..len], len.strict_sub(LANES));
     while next < len {
         // The last turn may overlap the one before it.
-        let (at, mut turn) = (next.min(len - LANES), [T::ZERO; LANES]);
-        for (lane, slot) in turn.iter_mut().enumerate() {
-            *slot = value(at + lane);
+        let (at, mut turn) = (next.min(last), [T::ZERO; LANES]);
+        // SAFETY: all four have `len` elements, and no turn reaches past that.
+        unsafe {
+            for (at, slot) in (at..).zip(&mut turn) {
+                *slot = value(*a.as_ptr().add(at), *b.as_ptr().add(at), *c.as_ptr().add(at));
+            }
+            look_ahead(out.as_ptr().add(at), LANES);
+            *out.as_mut_ptr().add(at).cast() = turn;
         }
-        look_ahead(out.wrapping_add(at), LANES);
-        // SAFETY: no turn reaches past `len`.
-        unsafe { *out.add(at).cast() = turn };
         next += LANES;
     }
 }

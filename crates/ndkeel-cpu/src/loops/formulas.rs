@@ -186,6 +186,7 @@ impl<T: Element, B: Body<IntLane<T>>, const TRUTH: bool> Map for IntMap<T, B, TR
     type Rest = T;
     type Out = T;
     const ARITY: usize = B::ARITY;
+    const ON_BOOLS: bool = TRUTH;
 
     #[inline(always)]
     fn lane(a: T, b: T, c: T) -> T {
@@ -207,6 +208,7 @@ impl<M: Map<Out: PartialEq>> Map for Test<M> {
     type Rest = M::Rest;
     type Out = u8;
     const ARITY: usize = M::ARITY;
+    const ON_BOOLS: bool = M::ON_BOOLS;
 
     #[inline(always)]
     fn lane(a: M::First, b: M::Rest, c: M::Rest) -> u8 {

@@ -146,6 +146,8 @@ pub(super) trait Map: 'static {
     /// Whether it has a second loop with turns of twice the length. A long formula needs that many
     /// independent vectors to keep the processor busy.
     const DOUBLED: bool = false;
+    /// Whether it is a cheap function of bools, which has a second loop with turns of a cache line.
+    const ON_BOOLS: bool = false;
 
     fn lane(a: Self::First, b: Self::Rest, c: Self::Rest) -> Self::Out;
 
@@ -189,6 +191,8 @@ multiversion! {
                 turns::<S, M, { LANES / 4 }>(out, from, len, repeated);
             } else if const { size_of::<M::First>() == 8 || size_of::<M::Out>() == 8 } {
                 turns::<S, M, { LANES / 2 }>(out, from, len, repeated);
+            } else if const { M::ON_BOOLS } && len >= LINE {
+                turns::<S, M, LINE>(out, from, len, repeated);
             } else if const { M::DOUBLED } && len >= 2 * LANES && repeated & 1 == 0 {
                 turns::<S, M, { 2 * LANES }>(out, from, len, repeated);
             } else {

@@ -2,6 +2,7 @@
 
 pub(crate) mod operand;
 pub(crate) mod port;
+pub(crate) mod rows;
 pub(crate) mod scratch;
 pub(crate) mod walk;
 pub(crate) mod weights;

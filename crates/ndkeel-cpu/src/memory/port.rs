@@ -3,25 +3,12 @@
 
 use ndkeel_core::DType;
 
-use crate::loops::copy::{Copier, Matrix, copier};
+use crate::loops::copy::{Copier, Strided, copier};
 use crate::loops::{LANES, Loop, converter};
 use crate::memory::operand::{Operand, Ptr};
+use crate::memory::rows::{Rows, RowsMut};
 use crate::memory::scratch::Scratch;
 use crate::simd::Level;
-
-/// Rows that are each contiguous. The pitch is in elements.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Rows {
-    pub(crate) start: *mut u8,
-    pub(crate) pitch: isize,
-}
-
-impl Rows {
-    #[inline(always)]
-    pub(crate) fn row<T>(self, row: usize) -> *mut T {
-        self.start.cast::<T>().wrapping_offset(row as isize * self.pitch)
-    }
-}
 
 /// The two tiles through which a [`Port`] brings an operand that it cannot use in place.
 #[derive(Clone, Copy)]
@@ -123,17 +110,22 @@ impl Port {
     }
 
     #[inline]
-    fn matrix(&self, offset: isize) -> Matrix {
+    fn matrix(&self, offset: isize) -> Strided {
         let start = self.start.at(offset * isize::from(self.size));
-        Matrix { start, down: self.down, across: self.across }
+        Strided { start, down: self.down, across: self.across }
     }
 
-    /// Where the kernel finds, or is to put, the tile at `offset`.
+    /// Where the kernel finds, or is to put, the tile at `offset`, and the pitch of its rows.
     #[inline]
-    pub(crate) fn rows(&self, staging: Staging, offset: isize, columns: usize) -> Rows {
+    pub(crate) fn place(
+        &self,
+        staging: Staging,
+        offset: isize,
+        columns: usize,
+    ) -> (*mut u8, isize) {
         match self.is_direct() {
-            true => Rows { start: self.matrix(offset).start, pitch: self.down },
-            false => Rows { start: staging.tile, pitch: columns as isize },
+            true => (self.matrix(offset).start, self.down),
+            false => (staging.tile, columns as isize),
         }
     }
 
@@ -142,23 +134,47 @@ impl Port {
     /// # Safety
     ///
     /// The tile lies within the operand, which is readable, and `staging` is this port's and is
-    /// large enough.
+    /// large enough. Nothing writes either while the result lives.
     #[inline]
-    pub(crate) unsafe fn load(
+    pub(crate) unsafe fn load<'a>(
         &self,
         staging: Staging,
         offset: isize,
         rows: usize,
         columns: usize,
-    ) -> Rows {
-        if !self.is_direct() && columns > 0 {
-            // SAFETY: the caller's promise.
-            unsafe { self.transfer(staging, offset, rows, columns, true) };
+    ) -> Rows<'a> {
+        let (start, pitch) = self.place(staging, offset, columns);
+        // SAFETY: the caller's promise.
+        unsafe {
+            if !self.is_direct() && columns > 0 {
+                self.transfer(staging, offset, rows, columns, true);
+            }
+            Rows::new(start, pitch, self.inner_size.into(), [rows, columns])
         }
-        self.rows(staging, offset, columns)
     }
 
-    /// Delivers the tile that the kernel has put in [`rows`](Self::rows).
+    /// Has `fill` compute the tile at `offset`, and delivers it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`store`](Self::store).
+    #[inline]
+    pub(crate) unsafe fn write(
+        &self,
+        staging: Staging,
+        offset: isize,
+        [rows, columns]: [usize; 2],
+        fill: impl FnOnce(RowsMut<'_>),
+    ) {
+        let (start, pitch) = self.place(staging, offset, columns);
+        // SAFETY: the caller's promise, and an output does not overlap itself.
+        unsafe {
+            fill(RowsMut::new(start, pitch, self.inner_size.into(), [rows, columns]));
+            self.store(staging, offset, rows, columns);
+        }
+    }
+
+    /// Delivers the tile that the kernel has put in its [`place`](Self::place).
     ///
     /// # Safety
     ///
@@ -188,7 +204,7 @@ impl Port {
         let outer = self.matrix(offset);
         // SAFETY: all three are valid for `rows` by `columns`, and the tiles overlap nothing.
         unsafe {
-            let copy = |tile| match (inward, Matrix::packed(tile, columns)) {
+            let copy = |tile| match (inward, Strided::packed(tile, columns)) {
                 (true, tile) => (self.copy)(&tile, &outer, rows, columns),
                 (false, tile) => (self.copy)(&outer, &tile, rows, columns),
             };

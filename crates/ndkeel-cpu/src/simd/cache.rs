@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
 use super::target::Simd;
 
@@ -21,6 +22,24 @@ const AHEAD: usize = 2048;
 /// to make two copies of the loop around it.
 pub(crate) const STREAMED: usize = LINE / 2 - 1;
 pub(crate) const CACHED: usize = usize::MAX;
+
+/// The size of a core's second-level cache, or zero where the processor does not say.
+#[inline]
+pub(crate) fn l2_bytes() -> usize {
+    // A virtual machine takes many microseconds to answer.
+    static BYTES: LazyLock<usize> = LazyLock::new(|| {
+        #[cfg(target_arch = "x86_64")]
+        {
+            use std::arch::x86_64::__cpuid;
+            const L2: u32 = 0x8000_0006;
+            if __cpuid(0x8000_0000).eax >= L2 {
+                return (__cpuid(L2).ecx as usize >> 16) << 10;
+            }
+        }
+        0
+    });
+    *BYTES
+}
 
 /// Asks for the cache line at any address, valid or not.
 #[inline(always)]

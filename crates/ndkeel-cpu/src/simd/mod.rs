@@ -38,4 +38,4 @@ pub(crate) use self::portable::Register;
 pub(crate) use self::real::Real;
 pub(crate) use self::target::{Fixed, Simd, SortKey, Sorter, Target};
 pub(crate) use self::vector::{MAX_LANES, Native, Stored, Vector, first_lanes};
-pub(crate) use self::versions::{dispatch, multiversion};
+pub(crate) use self::versions::{dispatch, inlined, multiversion};

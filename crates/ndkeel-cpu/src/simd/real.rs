@@ -1,4 +1,5 @@
 //! What float32 and float64 have in common, so that a kernel is written once for both.
+#![allow(unsafe_code)]
 
 use std::num::Wrapping;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Rem, Shl, Shr, Sub};
@@ -74,6 +75,17 @@ pub(crate) trait Real:
             return Self::of(self.to_f64() * factor.to_f64() + term.to_f64());
         }
         self.mul_add(factor, term)
+    }
+
+    /// Truncates to an integer between two bounds, with NaN giving 0. Rust's own saturating `as` does
+    /// not vectorise on x86.
+    #[inline(always)]
+    fn saturate(self, low: i32, high: i32) -> i32 {
+        let (low, high) = (Self::of(low.into()), Self::of(high.into()));
+        assert!(high.to_f64() <= i32::MAX.into(), "the bound has been rounded up");
+        let inside = if self.is_nan() { Self::ZERO } else { self };
+        // SAFETY: it is not NaN, and both bounds lie within the range of `i32`.
+        unsafe { inside.at_least(low).at_most(high).to_f64().to_int_unchecked() }
     }
 
     /// The smaller one, in one instruction. A NaN in `self` stays, and one in `bound` is ignored.

@@ -59,6 +59,7 @@ pub(crate) trait Simd: Copy + Send + Sync + 'static {
 /// A signed integer of 32 or 64 bits.
 pub(crate) trait SortKey: Pod + Ord + From<i8> + std::ops::Sub<Output = Self> {
     const MIN: Self;
+    #[cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
     const MAX: Self;
 }
 

@@ -1,5 +1,11 @@
 //! The two ways from a [`Level`](super::Level) to code that is compiled for it.
 
+/// Lets a closure be `#[inline(always)]`, which it may be only where it is an argument.
+#[inline(always)]
+pub(crate) fn inlined<F>(closure: F) -> F {
+    closure
+}
+
 /// Calls a function that is generic over a [`Simd`](super::Simd) for the one that a level proves.
 macro_rules! dispatch {
     ($level:expr, $($path:ident)::+ ($($argument:expr),*)) => {

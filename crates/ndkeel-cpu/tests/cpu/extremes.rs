@@ -94,3 +94,24 @@ fn a_sort_keeps_the_order_of_equal_zeros() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn a_convolution_by_winograd_has_the_infinities_of_the_direct_sum() -> Result<()> {
+    at_each_level(|rt| {
+        let mut values = vec![0f32; 32 * 144];
+        // Infinities of both signs, and neighbours whose difference overflows.
+        (values[13], values[144 + 39]) = (f32::INFINITY, f32::NEG_INFINITY);
+        (values[288 + 115], values[288 + 117]) = (2f32.powi(127), -2f32.powi(127));
+        let (x, conv) = (rt.tensor(&values, [1, 32, 12, 12])?, ndkeel::Conv::new().padding(1));
+        let filters = rt.full([32, 32, 3, 3], 0.5, DType::F32)?;
+        let (plan, y) = rt.record(|| x.conv2d(&filters, None, conv))?;
+        plan.launch()?;
+        assert!(plan.explain().to_string().contains("winograd"));
+        let direct = x.conv2d(&filters.narrow(0, 0, 1)?, None, conv)?.to_vec::<f32>()?;
+        assert!(direct.contains(&f32::INFINITY) && direct.contains(&2f32.powi(126)));
+        for (got, want) in y.to_vec::<f32>()?.into_iter().zip(direct.into_iter().cycle()) {
+            assert!(got == want || got.is_nan() && want.is_nan(), "{got}, not {want}");
+        }
+        Ok(())
+    })
+}

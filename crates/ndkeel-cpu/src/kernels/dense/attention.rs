@@ -4,8 +4,8 @@
 //! left operands of their products, which are read where they orientation, and only the queries are ever
 //! copied: that suits short sentences. A few queries cannot fill a vector, so decoding takes them
 //! one by one and spreads the keys over the lanes instead.
+#![allow(unsafe_code)]
 
-use std::marker::PhantomData;
 use std::ops::Range;
 
 use ndkeel_core::Result;
@@ -13,7 +13,7 @@ use ndkeel_core::Result;
 use super::matrix::Matrix;
 use super::micro::{DEPTH_BLOCK, Routines};
 use super::product::{Multiplier, Product, Right};
-use super::softmax::{GROUP, Softmax};
+use super::softmax::{GROUP, HALF, Softmax};
 use crate::kernels::kernel::{Kernel, Needs, Phase};
 use crate::kernels::offsets::Offsets;
 use crate::memory::operand::Operand;
@@ -31,7 +31,7 @@ const KEY_BLOCK: usize = 96;
 
 pub(super) struct Attention<T> {
     routines: &'static Routines,
-    softmax: Softmax,
+    softmax: Softmax<T>,
     /// Steps the query, key, value, output and mask.
     batch: Walk<5>,
     first: Head,
@@ -39,7 +39,6 @@ pub(super) struct Attention<T> {
     widths: [usize; 2],
     causal: bool,
     scale: f64,
-    precision: PhantomData<T>,
 }
 
 /// One head's matrices, each with a row for each token.
@@ -68,15 +67,17 @@ impl Head {
     }
 }
 
-/// One call's working memory. The rows of `state` have a number for each query, such as its maximum.
-struct Buffers {
+/// One call's working memory. Each buffer is whole rows of `pitch`, with a column for each query.
+struct Buffers<'a, T> {
     multiplier: Multiplier,
-    queries: Matrix,
-    scores: Matrix,
-    results: Matrix,
-    state: Matrix,
+    pitch: usize,
+    queries: &'a mut [T],
+    scores: &'a mut [T],
+    results: &'a mut [T],
+    /// Four rows, such as of the maxima.
+    state: &'a mut [T],
     /// For decoding, keys that cannot be read in place.
-    keys: Matrix,
+    keys: &'a mut [T],
 }
 
 impl<T: Real> Attention<T> {
@@ -99,13 +100,12 @@ impl<T: Real> Attention<T> {
         let mask = mask.map(|mask| mask.matrix(2, 1));
         Self {
             routines: Routines::new(level, T::DTYPE),
-            softmax: Softmax::new::<T>(level),
+            softmax: Softmax::new(level),
             batch,
             first: Head { query, key, value, output, mask, queries, keys },
             widths,
             causal,
             scale,
-            precision: PhantomData,
         }
     }
 
@@ -128,12 +128,12 @@ impl<T: Real> Attention<T> {
         rooms.into_iter().fold(Multiplier::room(self.routines, largest), usize::saturating_add)
     }
 
-    fn buffers(&self, head: &Head, mut scratch: Scratch<'_>) -> Buffers {
+    fn buffers<'a>(&self, head: &Head, mut scratch: Scratch<'a>) -> Buffers<'a, T> {
         let (largest, sizes) = self.sizes(head);
         let multiplier = Multiplier::new(self.routines, largest, &mut scratch);
         let [queries, scores, results, state, keys] =
-            sizes.map(|size| self.routines.take(&mut scratch, size));
-        Buffers { multiplier, queries, scores, results, state, keys }
+            sizes.map(|[rows, pitch]| scratch.take(rows * pitch));
+        Buffers { multiplier, pitch: sizes[3][1], queries, scores, results, state, keys }
     }
 
     /// About the nanoseconds that a head takes.
@@ -145,13 +145,25 @@ impl<T: Real> Attention<T> {
     }
 
     /// Attends with the queries of a head's `turn`-th block.
-    unsafe fn run_block(&self, buffers: &Buffers, head: &Head, turn: usize) -> Result<()> {
+    ///
+    /// # Safety
+    ///
+    /// The head is the job's, those rows of its output are this caller's, and the buffers are for it.
+    unsafe fn run_block(
+        &self,
+        buffers: &mut Buffers<'_, T>,
+        head: &Head,
+        turn: usize,
+    ) -> Result<()> {
         // Later queries see more keys. Taken from both ends in turn, any range costs alike.
         let (block, blocks) = (head.block(), head.queries.div_ceil(head.block()));
         let start = block * if turn.is_multiple_of(2) { turn / 2 } else { blocks - 1 - turn / 2 };
-        match block {
-            1 => self.decode(buffers, head, start),
-            _ => self.attend(buffers, head, start..head.queries.min(start + block)),
+        // SAFETY: the caller's promise.
+        unsafe {
+            match block {
+                1 => self.decode(buffers, head, start),
+                _ => self.attend(buffers, head, start..head.queries.min(start + block)),
+            }
         }
     }
 
@@ -176,154 +188,177 @@ impl<T: Real> Attention<T> {
     }
 
     /// Sets the scores that may not be attended to, which have a row for each key, to −∞.
-    unsafe fn hide(&self, head: &Head, scores: Matrix, keys: Range<usize>, queries: Range<usize>) {
+    unsafe fn hide(
+        &self,
+        head: &Head,
+        (scores, pitch): (&mut [T], usize),
+        keys: Range<usize>,
+        queries: Range<usize>,
+    ) {
         for key in keys.start.max(self.visible(head, queries.start))..keys.end {
             let blind = (key + head.queries - head.keys).min(queries.end) - queries.start;
-            row::<T>(scores, key - keys.start, blind).fill(-T::INFINITY);
+            scores[(key - keys.start) * pitch..][..blind].fill(-T::INFINITY);
         }
         let Some(mask) = head.mask.map(|mask| mask.at(queries.start, keys.start)) else { return };
+        // SAFETY: the caller passes keys and queries of the head, whose mask has all of them.
+        let sees = |query, key| unsafe { *mask.element::<u8>(query, key) != 0 };
         for key in 0..keys.len() {
-            let scores = row::<T>(scores, key, queries.len());
+            let scores = &mut scores[key * pitch..][..queries.len()];
             if mask.row != 0 {
                 for (query, score) in scores.iter_mut().enumerate() {
-                    *score =
-                        [-T::INFINITY, *score][usize::from(*mask.element::<u8>(query, key) != 0)];
+                    *score = [-T::INFINITY, *score][usize::from(sees(query, key))];
                 }
-            } else if *mask.element::<u8>(0, key) == 0 {
+            } else if !sees(0, key) {
                 scores.fill(-T::INFINITY);
             }
         }
     }
 
     /// Attends with a block of queries.
-    unsafe fn attend(&self, buffers: &Buffers, head: &Head, queries: Range<usize>) -> Result<()> {
-        let Buffers { ref multiplier, scores, results, state, .. } = *buffers;
+    unsafe fn attend(
+        &self,
+        buffers: &mut Buffers<'_, T>,
+        head: &Head,
+        queries: Range<usize>,
+    ) -> Result<()> {
+        let Buffers { multiplier, pitch, queries: scaled, scores, results, state, .. } = buffers;
         let (Softmax { raise, exponentiate, scale }, [width, value_width]) =
             (self.softmax, self.widths);
-        let (columns, pitch) = (queries.len(), state.row as usize);
+        let (columns, pitch) = (queries.len(), *pitch);
+        let rows = |buffer: &mut [T]| Matrix::of(buffer, pitch);
         // Whole vectors are cheaper than masked ones. The columns past the queries hold zeros.
-        let padded = columns.next_multiple_of(self.routines.lanes.max(GROUP / 2));
-        let [maxima, totals, factors, unused] = [0, 1, 2, 3].map(|index| state.at(index, 0));
-        row::<T>(maxima, 0, pitch).fill(lowest());
-        row::<T>(totals, 0, pitch).fill(T::ZERO);
-        row::<T>(unused, 0, pitch).fill(T::ZERO);
-        row::<T>(factors, 0, pitch).fill(T::of(self.scale));
+        let padded = columns.next_multiple_of(self.routines.lanes.max(HALF));
+        let mut state = &mut **state;
+        let [maxima, totals, factors, unused] = [lowest(), T::ZERO, T::of(self.scale), T::ZERO]
+            .map(|first| {
+                let row = &mut state.split_off_mut(..pitch).expect("there are four rows")[..padded];
+                row.fill(first);
+                row
+            });
         if columns < padded {
-            row::<T>(buffers.queries, 0, width * pitch).fill(T::ZERO);
+            scaled.fill(T::ZERO);
         }
-        self.routines.read(
-            head.query.at(queries.start, 0).transposed(),
-            [width, columns],
-            buffers.queries,
-        );
-        scale(buffers.queries, [width, padded], factors.start);
-
         let visible = self.visible(head, queries.end - 1);
         if visible == 0 {
-            row::<T>(results, 0, value_width * pitch).fill(T::ZERO);
+            results.fill(T::ZERO);
         }
-        for keys in pieces(0..visible, KEY_BLOCK) {
-            let size = [keys.len(), padded];
-            let product = Product {
-                rows: keys.len(),
-                columns: padded,
-                depth: width,
-                left: head.key.at(keys.start, 0),
-                right: Right::Matrix(buffers.queries),
-                sums: scores,
-                addend: None,
-            };
-            multiplier.multiply(&product)?;
-            self.hide(head, scores, keys.clone(), queries.clone());
-            row::<T>(factors, 0, padded).copy_from_slice(row(maxima, 0, padded));
-            raise(scores, size, maxima.start);
-            if keys.start > 0 {
-                // What was summed so far is measured from the old maxima.
-                exponentiate(factors, [1, padded], maxima.start, unused.start);
-                scale(totals, [1, padded], factors.start);
-                scale(results, [value_width, padded], factors.start);
+        // SAFETY: the queries and the visible keys are the head's, and `sizes` has made each buffer
+        // and the multiplier large enough for a block of them.
+        unsafe {
+            self.routines.read(
+                head.query.at(queries.start, 0).transposed(),
+                [width, columns],
+                rows(scaled),
+            );
+            scale(scaled, pitch, factors);
+            for keys in pieces(0..visible, KEY_BLOCK) {
+                let scores = &mut scores[..keys.len() * pitch];
+                let product = Product {
+                    rows: keys.len(),
+                    columns: padded,
+                    depth: width,
+                    left: head.key.at(keys.start, 0),
+                    right: Right::Matrix(rows(scaled)),
+                    sums: rows(scores),
+                    addend: None,
+                };
+                multiplier.multiply(&product)?;
+                self.hide(head, (scores, pitch), keys.clone(), queries.clone());
+                factors.copy_from_slice(maxima);
+                raise(scores, pitch, maxima);
+                if keys.start > 0 {
+                    // What was summed so far is measured from the old maxima.
+                    exponentiate(factors, padded, maxima, unused);
+                    scale(totals, padded, factors);
+                    scale(results, pitch, factors);
+                }
+                exponentiate(scores, pitch, maxima, totals);
+                let sums = rows(results);
+                multiplier.multiply(&Product {
+                    rows: value_width,
+                    depth: keys.len(),
+                    left: head.value.at(keys.start, 0).transposed(),
+                    right: Right::Matrix(rows(scores)),
+                    sums,
+                    addend: (keys.start > 0).then_some(sums),
+                    ..product
+                })?;
             }
-            exponentiate(scores, size, maxima.start, totals.start);
-            multiplier.multiply(&Product {
-                rows: value_width,
-                depth: keys.len(),
-                left: head.value.at(keys.start, 0).transposed(),
-                right: Right::Matrix(scores),
-                sums: results,
-                addend: (keys.start > 0).then_some(results),
-                ..product
-            })?;
+            totals.iter_mut().for_each(|total| *total = share(*total));
+            scale(results, pitch, totals);
+            self.routines.write(
+                rows(results).transposed(),
+                [columns, value_width],
+                head.output.at(queries.start, 0),
+            );
         }
-        row::<T>(totals, 0, padded).iter_mut().for_each(|total| *total = share(*total));
-        scale(results, [value_width, padded], totals.start);
-        self.routines.write(
-            results.transposed(),
-            [columns, value_width],
-            head.output.at(queries.start, 0),
-        );
         Ok(())
     }
 
     /// Attends with one query.
-    unsafe fn decode(&self, buffers: &Buffers, head: &Head, query: usize) -> Result<()> {
-        let Buffers { ref multiplier, scores, results, state, .. } = *buffers;
+    unsafe fn decode(&self, buffers: &mut Buffers<'_, T>, head: &Head, query: usize) -> Result<()> {
+        let Buffers { multiplier, queries: scaled, scores, results, state, keys: spare, .. } =
+            buffers;
         let (routines, [width, value_width]) = (self.routines, self.widths);
-        routines.read(head.query.at(query, 0), [1, width], buffers.queries);
-        row::<T>(buffers.queries, 0, width)
-            .iter_mut()
-            .for_each(|term| *term = *term * T::of(self.scale));
-        row::<T>(results, 0, value_width).fill(T::ZERO);
+        let (maxima, totals) = state.split_at_mut(GROUP);
         let (mut maximum, mut total) = (lowest::<T>(), T::ZERO);
-        for keys in pieces(0..self.visible(head, query), DEPTH_BLOCK) {
-            let together = if head.key.has_rows_of(T::DTYPE) { DEPTH_BLOCK } else { GROUP };
-            for some in pieces(keys.clone(), together) {
-                let size = [some.len(), width];
-                let rows = routines.as_rows(head.key.at(some.start, 0), size, buffers.keys);
-                (routines.dots)(
-                    &rows,
-                    size,
-                    buffers.queries.start,
-                    scores.at(0, some.start - keys.start).start,
-                );
-            }
-            self.hide(head, Matrix { row: 1, ..scores }, keys.clone(), query..query + 1);
+        results.fill(T::ZERO);
+        // SAFETY: as in `attend`.
+        unsafe {
+            routines.read(head.query.at(query, 0), [1, width], Matrix::of(scaled, width));
+            scaled.iter_mut().for_each(|term| *term = *term * T::of(self.scale));
+            for keys in pieces(0..self.visible(head, query), DEPTH_BLOCK) {
+                let scores = &mut scores[..keys.len().next_multiple_of(GROUP)];
+                let together = if head.key.has_rows_of(T::DTYPE) { DEPTH_BLOCK } else { GROUP };
+                for some in pieces(keys.clone(), together) {
+                    let size = [some.len(), width];
+                    let rows = routines.as_rows(
+                        head.key.at(some.start, 0),
+                        size,
+                        Matrix::of(spare, width),
+                    );
+                    let to = scores[some.start - keys.start..].as_mut_ptr();
+                    (routines.dots)(&rows, size, scaled.as_ptr().cast(), to.cast());
+                }
+                self.hide(head, (scores, 1), keys.clone(), query..query + 1);
 
-            // Folded into a few columns, the scores are a softmax's like any other.
-            let (folded, size) =
-                (Matrix { row: GROUP as isize, ..scores }, [keys.len().div_ceil(GROUP), GROUP]);
-            row::<T>(scores, 0, size[0] * GROUP)[keys.len()..].fill(-T::INFINITY);
-            let ([maxima, totals], old) = ([0, 1].map(|index| state.at(index, 0)), maximum);
-            row::<T>(maxima, 0, GROUP).fill(old);
-            (self.softmax.raise)(folded, size, maxima.start);
-            maximum =
-                row::<T>(maxima, 0, GROUP).iter().fold(old, |best, &lane| best.at_least(lane));
-            row::<T>(maxima, 0, GROUP).fill(maximum);
-            row::<T>(totals, 0, GROUP).fill(T::ZERO);
-            (self.softmax.exponentiate)(folded, size, maxima.start, totals.start);
-            if keys.start > 0 {
-                let factor = T::of((old - maximum).to_f64().exp());
-                row::<T>(results, 0, value_width).iter_mut().for_each(|sum| *sum = *sum * factor);
-                total = total * factor;
-            }
-            total =
-                total + row::<T>(totals, 0, GROUP).iter().fold(T::ZERO, |sum, &lane| sum + lane);
+                // Folded into a few columns, the scores are a softmax's like any other.
+                scores[keys.len()..].fill(-T::INFINITY);
+                let old = maximum;
+                maxima.fill(old);
+                (self.softmax.raise)(scores, GROUP, maxima);
+                maximum = maxima.iter().fold(old, |best, &lane| best.at_least(lane));
+                maxima.fill(maximum);
+                totals.fill(T::ZERO);
+                (self.softmax.exponentiate)(scores, GROUP, maxima, totals);
+                if keys.start > 0 {
+                    let factor = T::of((old - maximum).to_f64().exp());
+                    results.iter_mut().for_each(|sum| *sum = *sum * factor);
+                    total = total * factor;
+                }
+                total = total + totals.iter().fold(T::ZERO, |sum, &lane| sum + lane);
 
-            for columns in pieces(0..value_width, routines.column_block()) {
-                let sums = results.at(0, columns.start);
-                multiplier.multiply(&Product {
-                    rows: 1,
-                    columns: columns.len(),
-                    depth: keys.len(),
-                    left: scores,
-                    right: Right::Matrix(head.value.at(keys.start, columns.start)),
-                    sums,
-                    addend: Some(sums),
-                })?;
+                for columns in pieces(0..value_width, routines.column_block()) {
+                    let sums = Matrix::of(results, value_width).at(0, columns.start);
+                    multiplier.multiply(&Product {
+                        rows: 1,
+                        columns: columns.len(),
+                        depth: keys.len(),
+                        left: Matrix::of(scores, DEPTH_BLOCK),
+                        right: Right::Matrix(head.value.at(keys.start, columns.start)),
+                        sums,
+                        addend: Some(sums),
+                    })?;
+                }
             }
+            let factor = share(total);
+            results.iter_mut().for_each(|sum| *sum = *sum * factor);
+            routines.write(
+                Matrix::of(results, value_width),
+                [1, value_width],
+                head.output.at(query, 0),
+            );
         }
-        let factor = share(total);
-        row::<T>(results, 0, value_width).iter_mut().for_each(|sum| *sum = *sum * factor);
-        routines.write(results, [1, value_width], head.output.at(query, 0));
         Ok(())
     }
 }
@@ -340,10 +375,13 @@ impl<T: Real> Kernel for Attention<T> {
     }
 
     unsafe fn run(&self, _: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
-        let buffers = self.buffers(&self.first, scratch);
+        let mut buffers = self.buffers(&self.first, scratch);
         for (head, turns) in lines(parts, self.first.queries.div_ceil(self.first.block())) {
             let head = self.head(head);
-            turns.into_iter().try_for_each(|turn| self.run_block(&buffers, &head, turn))?;
+            // SAFETY: the caller's promise, and each part is one block of a head.
+            unsafe {
+                turns.into_iter().try_for_each(|turn| self.run_block(&mut buffers, &head, turn))
+            }?;
         }
         Ok(())
     }
@@ -377,25 +415,35 @@ impl<T: Real> Kernel for SegmentAttention<T> {
     ) -> Result<()> {
         let Self { all, offsets } = self;
         if phase == 0 {
-            return offsets.check();
+            // SAFETY: the caller's promise.
+            return unsafe { offsets.check() };
         }
-        let covered = offsets.covered();
+        // SAFETY: the first phase has checked them.
+        let covered = unsafe { offsets.covered() };
         for (head, own) in lines(parts, offsets.extent) {
             let head = all.head(head);
             for loose in
                 [own.start..own.end.min(covered.start), own.start.max(covered.end)..own.end]
             {
                 let size = [loose.len(), all.widths[1]];
-                all.routines.write(all.routines.zeros(), size, head.output.at(loose.start, 0));
+                // SAFETY: these rows are the head's, and this part's alone.
+                unsafe {
+                    all.routines.write(all.routines.zeros(), size, head.output.at(loose.start, 0))
+                };
             }
-            let segments = offsets.skipping(|_, tokens| tokens.end <= own.start).map(|it| it.1);
+            // SAFETY: the first phase has checked them.
+            let segments =
+                unsafe { offsets.skipping(|_, tokens| tokens.end <= own.start) }.map(|it| it.1);
             for tokens in segments.take_while(|it| it.start < own.end).filter(|it| !it.is_empty()) {
                 let segment = head.segment(tokens.clone());
-                let buffers = all.buffers(&segment, scratch.rest());
+                let mut buffers = all.buffers(&segment, scratch.rest());
                 let [first, end] = [own.start, own.end].map(|token| {
                     (token.clamp(tokens.start, tokens.end) - tokens.start).div_ceil(segment.block())
                 });
-                (first..end).try_for_each(|turn| all.run_block(&buffers, &segment, turn))?;
+                // SAFETY: the segment lies within the head, and each block goes with one part.
+                unsafe {
+                    (first..end).try_for_each(|turn| all.run_block(&mut buffers, &segment, turn))
+                }?;
             }
         }
         Ok(())
@@ -410,9 +458,4 @@ fn lowest<T: Real>() -> T {
 /// What turns weights that add up to `total` into shares. With nothing to attend to, that is 0.
 fn share<T: Real>(total: T) -> T {
     if total == T::ZERO { T::ZERO } else { T::ONE / total }
-}
-
-/// The first `len` elements from the start of a row of working memory.
-unsafe fn row<'a, T>(matrix: Matrix, row: usize, len: usize) -> &'a mut [T] {
-    std::slice::from_raw_parts_mut(matrix.element(row, 0), len)
 }

@@ -1,4 +1,5 @@
 //! `conv2d` as an implicit product: filters times patches, which are gathered a block at a time.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -96,11 +97,9 @@ impl Kernel for Conv {
         mut scratch: Scratch<'_>,
     ) -> Result<()> {
         let Images { routines, ref windows, ref output, channels, .. } = self.images;
-        let Some((weights, bias)) =
-            self.filters.copy_or_get(routines, phase, parts.clone(), &scratch)
-        else {
-            return Ok(());
-        };
+        // SAFETY: the caller's promise.
+        let filters = unsafe { self.filters.copy_or_get(routines, phase, parts.clone(), &scratch) };
+        let Some((weights, bias)) = filters else { return Ok(()) };
         let multiplier = Multiplier::new(routines, self.largest(), &mut scratch);
         let stage = output.stage(routines, self.tiling.largest(), &mut scratch);
         let [inputs, outputs] = channels.map(|count| count / self.groups);
@@ -115,7 +114,8 @@ impl Kernel for Conv {
             let tile = self.images.tile(image, top..top + rows.len(), pixels.clone());
             let gather = |rows, to| {
                 let patches = Patches { windows, planes, rows, pixels: pixels.clone(), to };
-                (routines.patches)(&patches, self.images.source());
+                // SAFETY: the pixels are the image's, and the multiplier's panels hold them.
+                unsafe { (routines.patches)(&patches, self.images.source()) };
             };
             let product = Product {
                 rows: rows.len(),
@@ -130,9 +130,12 @@ impl Kernel for Conv {
                 sums: output.sums(&tile, stage),
                 addend: bias.map(|bias| bias.at(top, 0)),
             };
-            multiplier.run(&product, &mut |rows| {
-                output.finish(routines, (&tile, stage), rows, &mut scratch)
-            })
+            // SAFETY: the tile is this part's alone, and no larger than the buffers were made for.
+            unsafe {
+                multiplier.run(&product, &mut |rows| {
+                    output.finish(routines, (&tile, stage), rows, &mut scratch)
+                })
+            }
         })
     }
 }

@@ -1,5 +1,6 @@
 //! The usual depthwise convolution: 3×3, in float32, on contiguous lines. It gives the same bits as
 //! the general stencil, which takes every other case.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -77,8 +78,11 @@ impl Kernel for Depthwise {
                 lines,
                 to: Matrix { row: pitch, ..output.matrix.shifted(tile.offset).at(channel, 0) },
             };
-            (self.convolve)(&plane, source);
-            output.follow_up(&tile, &mut scratch)?;
+            // SAFETY: these lines of one plane are this part's alone.
+            unsafe {
+                (self.convolve)(&plane, source);
+                output.follow_up(&tile, &mut scratch)?;
+            }
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A convolution's weights and biases as a matrix with a row for each filter.
 //!
 //! Weights as checkpoints store them are that already. Any others are copied in a first phase.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -36,6 +37,11 @@ impl Filters {
         }
     }
 
+    /// The taps of one channel of a filter.
+    pub(super) fn taps(&self, filter: usize, channel: usize) -> Matrix {
+        self.taps.shifted(filter as isize * self.steps[0] + channel as isize * self.steps[1])
+    }
+
     /// Copies one filter to `to`, which has a row for each tap and a column for each channel.
     ///
     /// # Safety
@@ -43,12 +49,13 @@ impl Filters {
     /// The job's blocks are borrowed, and `to` has the room.
     pub(super) unsafe fn read_by_tap(&self, routines: &Routines, filter: usize, to: Matrix) {
         let [_, channels, height, width] = self.shape;
-        let taps = self.taps.shifted(filter as isize * self.steps[0]);
+        let taps = self.taps(filter, 0);
         let from = Matrix { row: taps.column, column: self.steps[1], ..taps };
         let together = if taps.row == taps.column * width as isize { height } else { 1 };
         for line in (0..height).step_by(together) {
             let from = from.shifted(line as isize * taps.row);
-            routines.read(from, [together * width, channels], to.at(line * width, 0));
+            // SAFETY: the caller's promise.
+            unsafe { routines.read(from, [together * width, channels], to.at(line * width, 0)) };
         }
     }
 
@@ -95,12 +102,11 @@ impl Filters {
         let [_, channels, height, width] = self.shape;
         for filter in parts {
             for channel in 0..channels {
-                let from = self
-                    .taps
-                    .shifted(filter as isize * self.steps[0] + channel as isize * self.steps[1]);
+                let from = self.taps(filter, channel);
                 let to =
                     Matrix { row: width as isize, ..copy.at(filter, channel * height * width) };
-                routines.read(from, [height, width], to);
+                // SAFETY: the shared memory has a row for each filter, and these are this caller's.
+                unsafe { routines.read(from, [height, width], to) };
             }
         }
         None

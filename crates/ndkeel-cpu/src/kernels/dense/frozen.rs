@@ -1,4 +1,5 @@
 //! Frozen weights, and their packing into panels.
+#![allow(unsafe_code)]
 
 use ndkeel_constants::WeakHolder;
 use ndkeel_core::Result;
@@ -57,7 +58,8 @@ impl Packed {
                     let own = share * count / threads..(share + 1) * count / threads;
                     if own.end == count && !own.is_empty() {
                         let last = panels.at(0, count - 1).first;
-                        last.start.write_bytes(0, rows * width * dtype.size());
+                        // SAFETY: the form has every panel, and the last is this share's.
+                        unsafe { last.start.write_bytes(0, rows * width * dtype.size()) };
                     }
                     // Block by block, so that a weight with contiguous rows is read from cache.
                     for rows in pieces(0..rows, DEPTH_BLOCK) {
@@ -66,8 +68,11 @@ impl Packed {
                             let from = weight.at(rows.start, panel * width);
                             let to = panels.at(rows.start, panel);
                             match dtype == routines.dtype {
-                                true => routines.pack(from, size, to),
-                                false => scatter::<u16>(from, size, to.first),
+                                // SAFETY: the weight is the caller's promise, and the panel is this
+                                // share's.
+                                true => unsafe { routines.pack(from, size, to) },
+                                // SAFETY: as above.
+                                false => unsafe { scatter::<u16>(from, size, to.first) },
                             }
                         }
                     }

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use super::matrix::Matrix;
-use super::micro::{Routines, Source};
-use super::output::{Output, Tile};
+use super::micro::{PlaneReader, Routines};
+use super::output::{Output, OutputTile};
 use super::windows::Windows;
 use crate::kernels::elementwise::Epilogue;
 use crate::memory::operand::Operand;
@@ -53,9 +53,9 @@ impl Images {
         }
     }
 
-    pub(super) fn source(&self) -> Source {
+    pub(super) fn source(&self) -> PlaneReader {
         let dtype = self.planes.dtype;
-        Source {
+        PlaneReader {
             load_any: self.routines.reading(dtype).load_any,
             size: dtype.size() as isize,
             step: self.windows.lane_step(),
@@ -67,8 +67,13 @@ impl Images {
         self.planes.shifted(image as isize * self.steps[0]).at(channel, 0)
     }
 
-    pub(super) fn tile(&self, image: usize, channels: Range<usize>, pixels: Range<usize>) -> Tile {
+    pub(super) fn tile(
+        &self,
+        image: usize,
+        channels: Range<usize>,
+        pixels: Range<usize>,
+    ) -> OutputTile {
         let (offset, rows_before) = (image as isize * self.steps[1], image * self.channels[1]);
-        Tile { offset, rows_before, rows: channels, columns: pixels }
+        OutputTile { offset, rows_before, rows: channels, columns: pixels }
     }
 }

@@ -3,6 +3,7 @@
 //! A sum is added up in three levels: terms into blocks, blocks into spans, and spans into the
 //! total. Only a very long sum has several spans. They are then computed by any threads in a first
 //! phase, and added in a second.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use ndkeel_core::Result;
 use super::frozen::{Frozen, Packed};
 use super::matrix::Matrix;
 use super::micro::{Ahead, Block, DEPTH_BLOCK, Routines};
-use super::output::{Output, Tile};
+use super::output::{Output, OutputTile};
 use super::product::{Multiplier, Product, Right, is_compact};
 use super::tiling::{PACKING, REREADING, ROW_PREFERENCE, Tiling};
 use crate::kernels::elementwise::Epilogue;
@@ -77,7 +78,8 @@ impl Kernel for SmallMatmul {
             block.left = block.left.shifted(left);
             block.right.first = block.right.first.shifted(right);
             block.sums = block.sums.shifted(sums);
-            multiply(&block);
+            // SAFETY: each part is one whole product of the batch.
+            unsafe { multiply(&block) };
         }
         Ok(())
     }
@@ -246,7 +248,7 @@ impl Matmul {
     fn product(
         &self,
         offsets: [isize; 3],
-        tile: &Tile,
+        tile: &OutputTile,
         terms: Range<usize>,
         sums: Matrix,
     ) -> Product<'_> {
@@ -278,23 +280,38 @@ impl Matmul {
         finished: &mut dyn FnMut(Range<usize>) -> Result<()>,
     ) -> Result<()> {
         let routines = self.routines;
-        let (Some(staged), Right::Matrix(right)) = (buffers.dot, product.right) else {
-            return buffers.multiplier.run(product, finished);
-        };
-        let block_sums = staged.at(2, 0);
-        for (block, terms) in pieces(0..product.depth, DOT_BLOCK).enumerate() {
-            let [left, right] = [(0, product.left), (1, right.transposed())].map(|(row, side)| {
-                routines.as_rows(side.at(0, terms.start), [1, terms.len()], staged.at(row, 0))
-            });
-            (routines.dots)(&left, [1, terms.len()], right.start, block_sums.at(0, block).start);
+        // SAFETY: the caller's promise. A span has fewer blocks than a staged row has room for.
+        unsafe {
+            let (Some(staged), Right::Matrix(right)) = (buffers.dot, product.right) else {
+                return buffers.multiplier.run(product, finished);
+            };
+            let block_sums = staged.at(2, 0);
+            for (block, terms) in pieces(0..product.depth, DOT_BLOCK).enumerate() {
+                let [left, right] =
+                    [(0, product.left), (1, right.transposed())].map(|(row, side)| {
+                        routines.as_rows(
+                            side.at(0, terms.start),
+                            [1, terms.len()],
+                            staged.at(row, 0),
+                        )
+                    });
+                (routines.dots)(
+                    &left,
+                    [1, terms.len()],
+                    right.start,
+                    block_sums.at(0, block).start,
+                );
+            }
+            let depth = product.depth.div_ceil(DOT_BLOCK);
+            let right = Right::Matrix(Matrix { column: 1, ..routines.ones() });
+            buffers
+                .multiplier
+                .run(&Product { depth, left: block_sums, right, ..*product }, finished)
         }
-        let depth = product.depth.div_ceil(DOT_BLOCK);
-        let right = Right::Matrix(Matrix { column: 1, ..routines.ones() });
-        buffers.multiplier.run(&Product { depth, left: block_sums, right, ..*product }, finished)
     }
 
     /// Where one span's sums for a tile wait between the phases.
-    fn span_sums(&self, shared: *mut u8, [matrix, span]: [usize; 2], tile: &Tile) -> Matrix {
+    fn span_sums(&self, shared: *mut u8, [matrix, span]: [usize; 2], tile: &OutputTile) -> Matrix {
         let top = (matrix * self.spans() + span) * self.rows + tile.rows.start;
         Matrix::rows(shared, self.routines.dtype, self.output.columns).at(top, tile.columns.start)
     }
@@ -353,38 +370,42 @@ impl Kernel for Matmul {
             let [matrix, span] =
                 if is_partial { [index / spans, index % spans] } else { [index, 0] };
             let offsets = self.batch.offsets(matrix);
-            let tile = Tile { offset: offsets[2], rows_before: matrix * self.rows, rows, columns };
+            let tile =
+                OutputTile { offset: offsets[2], rows_before: matrix * self.rows, rows, columns };
             let terms = span * SPAN..self.depth.min((span + 1) * SPAN);
             if is_partial {
                 let sums = self.span_sums(shared, [matrix, span], &tile);
-                return self.compute(
-                    &buffers,
-                    &self.product(offsets, &tile, terms, sums),
-                    &mut |_| Ok(()),
-                );
+                let product = self.product(offsets, &tile, terms, sums);
+                // SAFETY: this span of this tile is this part's alone, and fits the buffers.
+                return unsafe { self.compute(&buffers, &product, &mut |_| Ok(())) };
             }
 
             let sums = self.output.sums(&tile, stage);
             let column = tile.columns.start + matrix % self.dots;
             let addend = self.bias.map(|bias| bias.at(tile.rows.start, column));
             let product = Product { addend, ..self.product(offsets, &tile, terms, sums) };
+            // SAFETY: the tile is this part's alone, and only final rows come here.
             let mut finish =
-                |rows| self.output.finish(routines, (&tile, stage), rows, &mut scratch);
+                |rows| unsafe { self.output.finish(routines, (&tile, stage), rows, &mut scratch) };
             if spans == 1 {
-                return self.compute(&buffers, &product, &mut finish);
+                // SAFETY: the tile is this part's alone, and fits the buffers.
+                return unsafe { self.compute(&buffers, &product, &mut finish) };
             }
             let first_span = self.span_sums(shared, [matrix, 0], &tile);
             let next_span = (self.rows * self.output.columns) as isize;
             for row in 0..product.rows {
-                buffers.multiplier.multiply(&Product {
-                    rows: 1,
-                    depth: spans,
-                    left: routines.ones(),
-                    right: Right::Matrix(Matrix { row: next_span, ..first_span.at(row, 0) }),
-                    sums: sums.at(row, 0),
-                    addend: addend.map(|bias| bias.at(row, 0)),
-                    ..product
-                })?;
+                // SAFETY: the first phase has written every span's sums for this row.
+                unsafe {
+                    buffers.multiplier.multiply(&Product {
+                        rows: 1,
+                        depth: spans,
+                        left: routines.ones(),
+                        right: Right::Matrix(Matrix { row: next_span, ..first_span.at(row, 0) }),
+                        sums: sums.at(row, 0),
+                        addend: addend.map(|bias| bias.at(row, 0)),
+                        ..product
+                    })
+                }?;
             }
             finish(0..product.rows)
         })

@@ -1,6 +1,7 @@
 //! Untyped matrices, so that everything above the inner loops is compiled once for all dtypes.
+#![allow(unsafe_code)]
 
-use ndkeel_core::DType;
+use ndkeel_core::{DType, Element, bf16, f16};
 
 /// The address of a matrix's first element, and its steps in elements. It has no extents.
 #[derive(Clone, Copy, Debug)]
@@ -22,6 +23,11 @@ impl Matrix {
     /// Contiguous rows that start `pitch` elements apart.
     pub(super) fn rows(start: *mut u8, dtype: DType, pitch: usize) -> Self {
         Self { start, dtype, row: pitch as isize, column: 1 }
+    }
+
+    /// A buffer as such rows.
+    pub(super) fn of<T: Element>(buffer: &mut [T], pitch: usize) -> Self {
+        Self::rows(buffer.as_mut_ptr().cast(), T::DTYPE, pitch)
     }
 
     /// The same matrix, `elements` further on in memory.
@@ -47,6 +53,19 @@ impl Matrix {
     pub(super) fn element<T>(self, row: usize, column: usize) -> *mut T {
         let offset = row as isize * self.row + column as isize * self.column;
         self.start.cast::<T>().wrapping_offset(offset)
+    }
+
+    /// Its first element, which must be readable and a float. This is slow.
+    pub(super) unsafe fn value(self) -> f64 {
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.dtype {
+                DType::F16 => self.start.cast::<f16>().read().into(),
+                DType::BF16 => self.start.cast::<bf16>().read().into(),
+                DType::F32 => self.start.cast::<f32>().read().into(),
+                _ => self.start.cast::<f64>().read(),
+            }
+        }
     }
 
     /// Whether vectors of `dtype` can be loaded from its rows, and stored there.

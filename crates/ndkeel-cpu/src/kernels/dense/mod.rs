@@ -11,7 +11,6 @@
 //! Operands may interleave with what other threads write, so they are raw addresses throughout and
 //! never slices. Lowering takes every address and extent from a checked job. An unsafe function
 //! here asks that its matrices are valid over the extents that it is given, and keeps within them.
-#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 mod attention;
 mod conv;

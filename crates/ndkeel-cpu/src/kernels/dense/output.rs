@@ -1,4 +1,5 @@
 //! The way from a tile of sums to the output, and through the epilogue while it is in cache.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -23,7 +24,7 @@ pub(super) struct Output {
 
 /// A tile of one of the output's matrices.
 #[derive(Clone)]
-pub(super) struct Tile {
+pub(super) struct OutputTile {
     /// The elements from the first matrix to this one.
     pub offset: isize,
     /// The rows in all the matrices before this one.
@@ -70,7 +71,7 @@ impl Output {
 
     /// Where a tile's sums are kept.
     #[inline]
-    pub(super) fn sums(&self, tile: &Tile, stage: Option<Matrix>) -> Matrix {
+    pub(super) fn sums(&self, tile: &OutputTile, stage: Option<Matrix>) -> Matrix {
         stage.unwrap_or(self.matrix.shifted(tile.offset).at(tile.rows.start, tile.columns.start))
     }
 
@@ -83,44 +84,56 @@ impl Output {
     pub(super) unsafe fn finish(
         &self,
         routines: &Routines,
-        (tile, stage): (&Tile, Option<Matrix>),
+        (tile, stage): (&OutputTile, Option<Matrix>),
         rows: Range<usize>,
         scratch: &mut Scratch<'_>,
     ) -> Result<()> {
         let top = tile.rows.start;
-        let done = Tile { rows: top + rows.start..top + rows.end, ..tile.clone() };
-        if let Some(stage) = stage {
-            self.store(routines, &done, stage.at(rows.start, 0));
+        let done = OutputTile { rows: top + rows.start..top + rows.end, ..tile.clone() };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(stage) = stage {
+                self.store(routines, &done, stage.at(rows.start, 0));
+            }
+            self.follow_up(&done, scratch)
         }
-        self.follow_up(&done, scratch)
     }
 
     /// Copies sums to a tile, under the conditions of [`finish`](Self::finish).
-    pub(super) unsafe fn store(&self, routines: &Routines, tile: &Tile, sums: Matrix) {
+    pub(super) unsafe fn store(&self, routines: &Routines, tile: &OutputTile, sums: Matrix) {
         let Range { start: left, end: right } = tile.columns;
         let (width, step) = self.lines.unwrap_or((self.columns, 0));
         for line in left / width..right.div_ceil(width) {
             let (first, end) = (left.max(line * width), right.min((line + 1) * width));
             let to = self.matrix.shifted(tile.offset + line as isize * step);
             let size = [tile.rows.len(), end - first];
-            routines.write(
-                sums.at(0, first - left),
-                size,
-                to.at(tile.rows.start, first - line * width),
-            );
+            // SAFETY: the caller's promise, and this is the tile's share of one line.
+            unsafe {
+                routines.write(
+                    sums.at(0, first - left),
+                    size,
+                    to.at(tile.rows.start, first - line * width),
+                )
+            };
         }
     }
 
     /// Runs the epilogue on a tile that this thread has stored.
     #[inline]
-    pub(super) unsafe fn follow_up(&self, tile: &Tile, scratch: &mut Scratch<'_>) -> Result<()> {
+    pub(super) unsafe fn follow_up(
+        &self,
+        tile: &OutputTile,
+        scratch: &mut Scratch<'_>,
+    ) -> Result<()> {
         let Some(epilogue) = &self.epilogue else { return Ok(()) };
         let (rows, len) = (tile.rows.len(), tile.columns.len());
         let first = (tile.rows_before + tile.rows.start) * self.columns + tile.columns.start;
         if len == self.columns {
-            return epilogue.apply(first..first + rows * len, scratch.rest());
+            // SAFETY: these are the tile's elements, which the caller has written.
+            return unsafe { epilogue.apply(first..first + rows * len, scratch.rest()) };
         }
         let mut starts = (0..rows).map(|row| first + row * self.columns);
-        starts.try_for_each(|start| epilogue.apply(start..start + len, scratch.rest()))
+        // SAFETY: as above.
+        unsafe { starts.try_for_each(|start| epilogue.apply(start..start + len, scratch.rest())) }
     }
 }

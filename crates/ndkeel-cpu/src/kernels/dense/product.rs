@@ -4,6 +4,7 @@
 //! at a time sweep across it from L1. The left is read where it lies, so a small product copies
 //! nothing. Each block's sums start from zero and are then added to the total, which keeps long
 //! sums accurate and fixes their order whatever the tile.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -13,10 +14,12 @@ use super::matrix::{Matrix, Panels};
 use super::micro::{Ahead, Block, DEPTH_BLOCK, Routines, TILE_ROWS};
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::pieces;
-use crate::simd::cache::LINE;
+use crate::simd::cache::{LINE, l2_bytes};
 
-/// The bytes in a row of a packed block, which then takes half of the smallest common L2.
-const BLOCK_ROW_BYTES: usize = 1024;
+/// The bytes in a row of a packed block, where L2 has less than a mebibyte and where it has more. The
+/// block takes at most half of L2 wherever that has half a mebibyte. A still wider one would save
+/// little, and would count against the memory limit.
+const BLOCK_ROW_BYTES: [usize; 2] = [1024, 2048];
 
 /// The rows that are converted, or finished, together: their sums are still in L2 afterwards.
 pub(super) const ROW_CHUNK: usize = 8 * TILE_ROWS;
@@ -69,7 +72,8 @@ pub(super) struct Multiplier {
 impl Routines {
     /// The most columns that a [`Product`] may have.
     pub(super) fn column_block(&self) -> usize {
-        BLOCK_ROW_BYTES / self.dtype.size()
+        BLOCK_ROW_BYTES[usize::from(l2_bytes() >= 2 * DEPTH_BLOCK * BLOCK_ROW_BYTES[1])]
+            / self.dtype.size()
     }
 
     /// About how many nanoseconds a product of these rows, columns and depth takes.
@@ -142,7 +146,8 @@ impl Multiplier {
             _ => product.columns,
         };
         if sweep >= product.columns {
-            return self.run_blocks(product, finished);
+            // SAFETY: the caller's promise.
+            return unsafe { self.run_blocks(product, finished) };
         }
         // With few rows, memory is the limit. It is fastest read in a few long streams, so a few
         // columns are summed to the end before the next begin.
@@ -157,7 +162,8 @@ impl Multiplier {
             let sums = product.sums.at(0, columns.start);
             let addend = product.addend.map(|addend| addend.at(0, columns.start));
             let narrow = Product { columns: columns.len(), right, sums, addend, ..*product };
-            self.run_blocks(&narrow, &mut |_| Ok(()))?;
+            // SAFETY: it is some columns of the caller's product.
+            unsafe { self.run_blocks(&narrow, &mut |_| Ok(())) }?;
         }
         finished(0..product.rows)
     }
@@ -172,7 +178,8 @@ impl Multiplier {
         // An empty sum is one block of no terms.
         for block in 0..depth.div_ceil(DEPTH_BLOCK).max(1) {
             let terms = block * DEPTH_BLOCK..depth.min((block + 1) * DEPTH_BLOCK);
-            let (right, multiply) = self.right_block(product, terms.clone());
+            // SAFETY: these terms are the product's.
+            let (right, multiply) = unsafe { self.right_block(product, terms.clone()) };
             let (mut first, mut ahead) = (0, self.ahead(product, right, terms.clone()));
             while first < rows {
                 // A few rows left over join the chunk before them in making full tiles.
@@ -185,17 +192,19 @@ impl Multiplier {
                     Some(addend)
                         if addend.dtype != routines.dtype || !matches!(addend.column, 0 | 1) =>
                     {
-                        routines.read(addend, [count, columns], sums);
+                        // SAFETY: both have this chunk of the product.
+                        unsafe { routines.read(addend, [count, columns], sums) };
                         Some(sums)
                     }
                     addend => addend,
                 };
                 let mut left = product.left.at(first, terms.start);
                 if !self.suits_as_left(left, terms.len(), columns) {
-                    routines.read(left, [count, terms.len()], self.left);
+                    // SAFETY: the buffer holds a chunk of rows over a block of terms.
+                    unsafe { routines.read(left, [count, terms.len()], self.left) };
                     left = self.left;
                 }
-                multiply(&Block {
+                let block = Block {
                     rows: count,
                     columns,
                     depth: terms.len(),
@@ -204,7 +213,9 @@ impl Multiplier {
                     sums,
                     addend,
                     ahead,
-                });
+                };
+                // SAFETY: each matrix is the product's own from this chunk and block on, or its copy.
+                unsafe { multiply(&block) };
                 ahead.offset += ahead.step * (terms.len() * count.div_ceil(TILE_ROWS)) as isize;
                 if terms.end == depth {
                     finished(first..first + count)?;
@@ -217,7 +228,8 @@ impl Multiplier {
 
     /// As [`run`](Self::run), for a caller with nothing to do meanwhile.
     pub(super) unsafe fn multiply(&self, product: &Product<'_>) -> Result<()> {
-        self.run(product, &mut |_| Ok(()))
+        // SAFETY: the caller's promise.
+        unsafe { self.run(product, &mut |_| Ok(())) }
     }
 
     /// A packed weight comes from memory, so the strips of one block share fetching the next.
@@ -263,7 +275,10 @@ impl Multiplier {
             Right::Packed(panels) => {
                 for panel in 0..routines.panels(product.columns) {
                     let from = panels.at(terms.start, panel).first;
-                    routines.pack(from, [terms.len(), routines.panel], self.right.at(0, panel));
+                    // SAFETY: the weight is whole panels, and the buffer holds a block of them.
+                    unsafe {
+                        routines.pack(from, [terms.len(), routines.panel], self.right.at(0, panel))
+                    };
                 }
             }
             Right::Matrix(matrix) => {
@@ -279,7 +294,8 @@ impl Multiplier {
                 if in_place && block.column == 1 {
                     return reading(routines.side_by_side(block));
                 }
-                routines.pack(block, size, self.right);
+                // SAFETY: the block lies within the product, and fits the buffer.
+                unsafe { routines.pack(block, size, self.right) };
             }
         }
         reading(self.right)

@@ -1,26 +1,29 @@
 //! The running softmax of attention. Each query is a column, so nothing is summed across lanes.
 
-use super::matrix::Matrix;
 use crate::math::exp_below_zero;
-use crate::simd::{Level, Real, Simd, Vector, multiversion};
+use crate::simd::{Level, Real, Vector, multiversion};
 
 /// Rows are padded to a multiple of this, the most lanes of any level.
 pub(super) const GROUP: usize = 16;
 
-/// The loops for one precision. Pointers are to a value for each column.
+/// The columns that are in use are a multiple of this.
+pub(super) const HALF: usize = GROUP / 2;
+
+/// The loops for one precision. Each takes whole rows that lie a pitch apart, and a number for each of
+/// their first columns.
 #[derive(Clone, Copy)]
-pub(super) struct Softmax {
+pub(super) struct Softmax<T> {
     /// Raises each maximum to its column's, passing over NaN.
-    pub raise: unsafe fn(Matrix, [usize; 2], *mut u8),
+    pub raise: fn(&mut [T], usize, &mut [T]),
     /// Replaces each element by the exponential of its distance below its column's maximum, and
     /// adds that to the column's total.
-    pub exponentiate: unsafe fn(Matrix, [usize; 2], *const u8, *mut u8),
+    pub exponentiate: fn(&mut [T], usize, &[T], &mut [T]),
     /// Multiplies each column by its factor.
-    pub scale: unsafe fn(Matrix, [usize; 2], *const u8),
+    pub scale: fn(&mut [T], usize, &[T]),
 }
 
-impl Softmax {
-    pub(super) fn new<T: Real>(level: Level) -> Self {
+impl<T: Real> Softmax<T> {
+    pub(super) fn new(level: Level) -> Self {
         Self {
             raise: raise::<T>(level),
             exponentiate: exponentiate::<T>(level),
@@ -29,75 +32,78 @@ impl Softmax {
     }
 }
 
-/// The columns that are worked on together.
-const fn group<S: Simd>() -> usize {
-    if S::F32::LANES == GROUP { GROUP } else { GROUP / 2 }
-}
-
+/// Calls `visit` with `N` columns of each row. Unlike `chunks`, this does not divide.
 #[inline(always)]
-unsafe fn load<S: Simd, T: Real>(from: *const T) -> [T; GROUP] {
-    let mut lanes = [T::ZERO; GROUP];
-    lanes.as_mut_ptr().copy_from_nonoverlapping(from, group::<S>());
-    lanes
-}
-
-#[inline(always)]
-unsafe fn store<S: Simd, T: Real>(lanes: [T; GROUP], to: *mut T) {
-    to.copy_from_nonoverlapping(lanes.as_ptr(), group::<S>());
-}
-
-/// `combine` of each pair of lanes.
-#[inline(always)]
-fn zip<S: Simd, T: Real>(
-    mut left: [T; GROUP],
-    right: [T; GROUP],
-    combine: impl Fn(T, T) -> T,
-) -> [T; GROUP] {
-    for lane in 0..group::<S>() {
-        left[lane] = combine(left[lane], right[lane]);
+fn each_row<T, const N: usize>(
+    rows: &mut [T],
+    column: usize,
+    pitch: usize,
+    mut visit: impl FnMut(&mut [T; N]),
+) {
+    let (mut at, end) = (column, rows.len().saturating_sub(N - 1));
+    while at < end {
+        visit(rows[at..].first_chunk_mut().expect("it ends within the rows"));
+        at += pitch;
     }
-    left
+}
+
+/// Stores `combine` of each pair of lanes in the first.
+#[inline(always)]
+fn update<T: Real, const N: usize>(left: &mut [T; N], right: [T; N], combine: impl Fn(T, T) -> T) {
+    let mut lanes = *left;
+    for lane in 0..N {
+        lanes[lane] = combine(lanes[lane], right[lane]);
+    }
+    *left = lanes;
 }
 
 multiversion! {
-    unsafe fn raise<S, T: Real>(scores: Matrix, size: [usize; 2], maxima: *mut u8) {
-        for column in (0..size[1]).step_by(group::<S>()) {
-            let place = maxima.cast::<T>().add(column);
-            let mut best = load::<S, T>(place);
-            for row in 0..size[0] {
-                best = zip::<S, T>(best, load::<S, T>(scores.element::<T>(row, 0).add(column)), T::at_least);
+    fn raise<S, T: Real>(scores: &mut [T], pitch: usize, maxima: &mut [T]) {
+        #[inline(always)]
+        fn some<T: Real, const N: usize>(scores: &mut [T], column: usize, pitch: usize, maxima: &mut [T]) {
+            for (n, place) in maxima.as_chunks_mut::<N>().0.iter_mut().enumerate() {
+                let mut best = *place;
+                each_row(scores, column + n * N, pitch, |row| update(&mut best, *row, T::at_least));
+                *place = best;
             }
-            store::<S, T>(best, place);
         }
+        let (wide, rest) = maxima.split_at_mut(maxima.len() / GROUP * GROUP);
+        some::<T, GROUP>(scores, 0, pitch, wide);
+        some::<T, HALF>(scores, wide.len(), pitch, rest);
     }
 }
 
 multiversion! {
-    unsafe fn exponentiate<S, T: Real>(scores: Matrix, size: [usize; 2], maxima: *const u8, totals: *mut u8) {
-        for column in (0..size[1]).step_by(group::<S>()) {
-            let (maxima, mut sums) = (load::<S, T>(maxima.cast::<T>().add(column)), [T::ZERO; GROUP]);
-            for row in 0..size[0] {
-                let place = scores.element::<T>(row, 0).add(column);
-                let weights = zip::<S, T>(load::<S, T>(place), maxima, #[inline(always)] |score, maximum| {
-                    exp_below_zero::<S, T>(score - maximum)
+    fn exponentiate<S, T: Real>(scores: &mut [T], pitch: usize, maxima: &[T], totals: &mut [T]) {
+        #[inline(always)]
+        fn all<S: Simd, T: Real, const N: usize>(scores: &mut [T], pitch: usize, maxima: &[T], totals: &mut [T]) {
+            let columns = maxima.as_chunks::<N>().0.iter().zip(totals.as_chunks_mut::<N>().0);
+            for (n, (&maxima, totals)) in columns.enumerate() {
+                let mut sums = [T::ZERO; N];
+                each_row(scores, n * N, pitch, #[inline(always)] |row| {
+                    update(row, maxima, #[inline(always)] |score, maximum| exp_below_zero::<S, T>(score - maximum));
+                    update(&mut sums, *row, T::add);
                 });
-                store::<S, T>(weights, place);
-                sums = zip::<S, T>(sums, weights, T::add);
+                update(totals, sums, T::add);
             }
-            let totals = totals.cast::<T>().add(column);
-            store::<S, T>(zip::<S, T>(load::<S, T>(totals), sums, T::add), totals);
+        }
+        // One vector at a time, since its constants take the other registers.
+        if const { S::F32::LANES == GROUP } && maxima.len().is_multiple_of(GROUP) {
+            all::<S, T, GROUP>(scores, pitch, maxima, totals);
+        } else {
+            all::<S, T, HALF>(scores, pitch, maxima, totals);
         }
     }
 }
 
 multiversion! {
-    unsafe fn scale<S, T: Real>(matrix: Matrix, size: [usize; 2], factors: *const u8) {
-        for column in (0..size[1]).step_by(group::<S>()) {
-            let factors = load::<S, T>(factors.cast::<T>().add(column));
-            for row in 0..size[0] {
-                let place = matrix.element::<T>(row, 0).add(column);
-                store::<S, T>(zip::<S, T>(load::<S, T>(place), factors, T::mul), place);
-            }
+    fn scale<S, T: Real>(matrix: &mut [T], pitch: usize, factors: &[T]) {
+        let (wide, rest) = factors.as_chunks::<GROUP>();
+        for (n, &factors) in wide.iter().enumerate() {
+            each_row(matrix, n * GROUP, pitch, |row| update(row, factors, T::mul));
+        }
+        if let Some(&factors) = rest.first_chunk::<HALF>() {
+            each_row(matrix, wide.len() * GROUP, pitch, |row| update(row, factors, T::mul));
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Pools and depthwise convolutions: each output channel folds the windows of one input channel.
 //!
 //! The runs of a stretch of pixels are listed once and then applied to many channels.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -121,14 +122,19 @@ impl Kernel for Stencil {
         let Images {
             routines, ref windows, ref output, count, channels: [inputs, outputs], ..
         } = self.images;
-        let filters = self
-            .filters()
-            .map(|filters| filters.copy_or_get(routines, phase, parts.clone(), &scratch));
+        // SAFETY: the caller's promise.
+        let get = |filters: &Filters| unsafe {
+            filters.copy_or_get(routines, phase, parts.clone(), &scratch)
+        };
+        let filters = self.filters().map(get);
         if let Some(None) = filters {
             return Ok(());
         }
         let table = routines.take(&mut scratch, [self.table_rows(), STENCIL_CHANNELS]);
-        table.start.write_bytes(0, self.table_rows() * STENCIL_CHANNELS * routines.dtype.size());
+        // SAFETY: it has just been cut to this size.
+        unsafe {
+            table.start.write_bytes(0, self.table_rows() * STENCIL_CHANNELS * routines.dtype.size())
+        };
         let fold = match self.kind {
             Kind::Max => Fold::Max,
             Kind::Mean => Fold::Mean(windows.kernel[0] as f64 * windows.kernel[1] as f64),
@@ -165,27 +171,36 @@ impl Kernel for Stencil {
                         };
                         if let Some(Some((weights, bias))) = filters {
                             let own = |matrix: Matrix| matrix.at(channels.start, 0).transposed();
-                            routines.read(
-                                own(weights),
-                                [windows.taps(), channels.len()],
-                                table.at(1, 0),
-                            );
-                            bias.inspect(|&bias| {
-                                routines.read(own(bias), [1, channels.len()], table)
-                            });
+                            // SAFETY: the table has a row for the biases and for each tap.
+                            unsafe {
+                                routines.read(
+                                    own(weights),
+                                    [windows.taps(), channels.len()],
+                                    table.at(1, 0),
+                                );
+                                bias.inspect(|&bias| {
+                                    routines.read(own(bias), [1, channels.len()], table)
+                                });
+                            }
                         }
-                        (routines.stencil)(
-                            &micro::Stencil {
-                                fold,
-                                channels: channels.len(),
-                                planes: std::array::from_fn(plane),
-                                runs: &runs[..len],
-                                pixels: taken,
-                                to: output.sums(&tile, stage),
-                            },
-                            source,
-                        );
-                        output.finish(routines, (&tile, stage), 0..channels.len(), &mut scratch)?;
+                        let stencil = micro::StencilCall {
+                            fold,
+                            channels: channels.len(),
+                            planes: std::array::from_fn(plane),
+                            runs: &runs[..len],
+                            pixels: taken,
+                            to: output.sums(&tile, stage),
+                        };
+                        // SAFETY: the runs see only the planes, and the tile is this part's alone.
+                        unsafe {
+                            (routines.stencil)(&stencil, source);
+                            output.finish(
+                                routines,
+                                (&tile, stage),
+                                0..channels.len(),
+                                &mut scratch,
+                            )?;
+                        }
                     }
                 }
                 pixels.start += taken;

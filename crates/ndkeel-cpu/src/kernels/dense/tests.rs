@@ -1,4 +1,5 @@
 //! Each kernel against a plain float64 loop, on every level, over random shapes and layouts.
+#![allow(unsafe_code)]
 
 use half::{bf16, f16};
 use ndkeel_core::{DType, Layout, Scalar, View};

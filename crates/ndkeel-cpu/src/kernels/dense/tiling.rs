@@ -133,7 +133,7 @@ mod tests {
                 let mut seen = vec![0u8; 3 * size[0] * size[1]];
                 for parts in pieces(0..3 * tiling.parts(), group) {
                     let mark = |matrix: usize, rows: Range<usize>, columns: Range<usize>| {
-                        assert!(rows.len() <= MOST_ROWS && columns.len() <= 128);
+                        assert!(rows.len() <= MOST_ROWS && columns.len() <= tiling.largest()[1]);
                         for row in rows {
                             let row = &mut seen[(matrix * size[0] + row) * size[1]..];
                             row[columns.clone()].iter_mut().for_each(|count| *count += 1);

@@ -52,6 +52,15 @@ impl Windows {
         along(0).wrapping_add(along(1))
     }
 
+    /// The first tap of `len` pixels of one row, the first of which has its window at `corner`.
+    #[inline]
+    fn first_tap(&self, corner: [isize; 2], len: usize) -> TapLoad {
+        let along = |axis: usize| corner[axis].wrapping_mul(self.input_steps[axis]);
+        let mut load = TapLoad { offset: along(0).wrapping_add(along(1)), ..TapLoad::default() };
+        load.include(0..len);
+        load
+    }
+
     /// The channel and tap of some of a filter's weights.
     #[inline]
     pub(super) fn taps_of(
@@ -80,8 +89,8 @@ impl Windows {
     }
 }
 
-/// Some lanes of a vector that see evenly spaced elements of a plane.
-#[derive(Clone, Copy, Debug, Default)]
+/// A run: some lanes of a vector that see evenly spaced elements of a plane through one tap.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
 pub(crate) struct TapLoad {
     /// Where lane 0 would look, which may be outside the plane.
@@ -94,11 +103,6 @@ pub(crate) struct TapLoad {
     /// In a stencil, what is complete after this run.
     pub ends: u16,
 }
-
-// SAFETY: its fields are integers, with no padding between or after them.
-unsafe impl Zeroable for TapLoad {}
-// SAFETY: as for `Zeroable`.
-unsafe impl Pod for TapLoad {}
 
 impl TapLoad {
     pub(super) const ENDS_NOTHING: u16 = 0;
@@ -120,6 +124,16 @@ struct Segment {
     corner: [isize; 2],
     first_lane: usize,
     len: usize,
+}
+
+/// Whole vectors of output pixels that lie in one row, and see no padding to either side.
+#[derive(Clone)]
+pub(super) struct Interior {
+    /// What the first vector's first tap sees.
+    pub first: TapLoad,
+    pub vectors: usize,
+    /// The rows of the window that lie in the image.
+    pub down: Range<usize>,
 }
 
 /// One vector of output pixels.
@@ -150,12 +164,7 @@ impl Pixels {
             corner[axis] >= 0 && corner[axis] as usize + reach < windows.input[axis]
         };
         let inside = self.count == 1 && fits(0, 0) && fits(1, (len - 1) * windows.stride[1]);
-        self.inside = inside.then(|| {
-            let offset = corner[0] * windows.input_steps[0] + corner[1] * windows.input_steps[1];
-            let mut run = TapLoad { offset, ..TapLoad::default() };
-            run.include(0..len);
-            run
-        });
+        self.inside = inside.then(|| windows.first_tap(corner, len));
     }
 
     /// The taps along an axis, in order, that may see more than padding. A window can be vastly
@@ -180,9 +189,26 @@ impl Pixels {
         std::iter::successors(first_from(0), move |tap| first_from(tap + 1))
     }
 
-    /// If the pixels lie in one row and see no padding, the run of their first tap.
-    pub(super) fn inside(&self) -> Option<TapLoad> {
-        self.inside
+    /// The interior that starts with these pixels, if there is one. The first vector may be short.
+    pub(super) fn interior(&self, windows: &Windows) -> Option<Interior> {
+        let Segment { corner, len, .. } = self.segments[0];
+        let reach = (len - 1) * windows.stride[1] + (windows.kernel[1] - 1) * windows.dilation[1];
+        let last = usize::try_from(corner[1]).ok().filter(|_| self.count == 1)? + reach;
+        let spare = windows.input[1].checked_sub(last + 1)?;
+        let before = |row: usize| {
+            let gap = (row as isize - corner[0]).max(0) as usize;
+            gap.div_ceil(windows.dilation[0]).min(windows.kernel[0])
+        };
+        let down = if self.inside.is_some() {
+            0..windows.kernel[0]
+        } else {
+            before(0)..before(windows.input[0])
+        };
+        Some(Interior {
+            first: windows.first_tap(corner, len),
+            vectors: 1 + spare / (len * windows.stride[1]),
+            down,
+        })
     }
 
     /// Writes the runs of one tap, and returns how many there are.
@@ -194,6 +220,8 @@ impl Pixels {
             return 1;
         }
         let (stride, step, mut count) = (windows.stride[1], windows.lane_step(), 0);
+        // Whole rows of a narrow image all have the same lanes inside it.
+        let (mut known, mut inside) = (None, 0..0);
         for &Segment { corner, first_lane, len } in &self.segments[..self.count] {
             let y = corner[0] + (tap[0] * windows.dilation[0]) as isize;
             let x = corner[1] + (tap[1] * windows.dilation[1]) as isize;
@@ -204,7 +232,10 @@ impl Pixels {
                 gap if stride <= 2 => (gap as usize + stride - 1) >> (stride - 1),
                 gap => (gap as usize).div_ceil(stride),
             };
-            let lanes = first_lane + before(0)..first_lane + before(windows.input[1]);
+            if known.replace((x, len)) != Some((x, len)) {
+                inside = before(0)..before(windows.input[1]);
+            }
+            let lanes = first_lane + inside.start..first_lane + inside.end;
             if y as usize >= windows.input[0] || lanes.is_empty() {
                 continue;
             }
@@ -212,11 +243,14 @@ impl Pixels {
                 .wrapping_add(x.wrapping_mul(windows.input_steps[1]))
                 .wrapping_sub(step.wrapping_mul(first_lane as isize));
             // Where the input is as wide as the output, one load spans several rows.
-            if count == 0 || runs[count - 1].offset != offset {
-                (runs[count], count) =
-                    (TapLoad { offset, tap: number, ..TapLoad::default() }, count + 1);
+            let mut load = TapLoad { offset, tap: number, ..TapLoad::default() };
+            load.include(lanes);
+            match runs[..count].last_mut().filter(|last| last.offset == offset) {
+                Some(last) => {
+                    (last.lanes, last.spread) = (last.lanes | load.lanes, last.spread | load.spread)
+                }
+                None => (runs[count], count) = (load, count + 1),
             }
-            runs[count - 1].include(lanes);
         }
         count
     }

@@ -2,18 +2,20 @@
 //! where the direct sum has thirty-six.
 //!
 //! Its transforms only add and halve, so it rounds about as well as the direct sum, which larger
-//! cells do not. An infinite input may give NaN where the direct sum gives an infinity.
+//! cells do not. They may subtract an infinity from itself, or overflow, so a pixel that comes out
+//! not finite is summed directly.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 
 use ndkeel_constants::WeakHolder;
-use ndkeel_core::Result;
+use ndkeel_core::{DType, Result};
 
 use super::filters::Filters;
 use super::frozen::Frozen;
 use super::images::Images;
 use super::matrix::{Matrix, Panels};
-use super::micro::{Patches, Source};
+use super::micro::{Patches, PlaneReader};
 use super::product::{Multiplier, Product, ROW_CHUNK, Right};
 use super::tiling::PACKING;
 use super::windows::Windows;
@@ -128,11 +130,14 @@ impl Winograd {
     ) {
         let routines = self.images.routines;
         let taps = routines.take(&mut scratch, [9, self.pitch()]);
-        taps.start.write_bytes(0, self.taps_len() * routines.dtype.size());
-        let points = Matrix::rows(to, routines.dtype, self.filters_len());
-        for filter in filters {
-            self.filters.read_by_tap(routines, filter, taps);
-            (routines.winograd.filter)(taps, self.pitch(), points.at(0, filter * self.pitch()));
+        // SAFETY: `taps` has just been cut to this size, and the caller has room for these filters.
+        unsafe {
+            taps.start.write_bytes(0, self.taps_len() * routines.dtype.size());
+            let points = Matrix::rows(to, routines.dtype, self.filters_len());
+            for filter in filters {
+                self.filters.read_by_tap(routines, filter, taps);
+                (routines.winograd.filter)(taps, self.pitch(), points.at(0, filter * self.pitch()));
+            }
         }
     }
 
@@ -167,7 +172,7 @@ impl Winograd {
 
     unsafe fn transform_inputs(&self, buffers: &Buffers, image: usize, cells: Range<usize>) {
         let Images { routines, channels: [inputs, _], .. } = self.images;
-        let source = Source { step: self.cells.lane_step(), ..self.images.source() };
+        let source = PlaneReader { step: self.cells.lane_step(), ..self.images.source() };
         let (lanes, gathered) = (routines.lanes as isize, buffers.gathered);
         for channels in pieces(0..inputs, GATHERED_CHANNELS) {
             let (planes, rows) =
@@ -177,7 +182,8 @@ impl Winograd {
                 let to = routines.side_by_side(gathered);
                 let patches =
                     Patches { windows: &self.cells, planes, rows: rows.clone(), pixels, to };
-                (routines.patches)(&patches, source);
+                // SAFETY: the cells are the image's, and `gathered` holds a vector of each point.
+                unsafe { (routines.patches)(&patches, source) };
                 let first =
                     self.panels(buffers, 0).at(channels.start, column / routines.panel).first;
                 let to = Matrix {
@@ -185,11 +191,58 @@ impl Winograd {
                     column: first.row,
                     ..first.at(0, column % routines.panel)
                 };
-                (routines.winograd.input)(
-                    Matrix { column: POINTS as isize * lanes, ..gathered },
-                    channels.len(),
-                    to,
-                );
+                // SAFETY: `inputs` holds every channel over a band.
+                unsafe {
+                    (routines.winograd.input)(
+                        Matrix { column: POINTS as isize * lanes, ..gathered },
+                        channels.len(),
+                        to,
+                    )
+                };
+            }
+        }
+    }
+
+    /// Sums directly those of one filter's pixels over a band that are not finite.
+    #[cold]
+    unsafe fn mend(
+        &self,
+        pixels: Matrix,
+        [image, filter]: [usize; 2],
+        [down, across]: [Range<usize>; 2],
+    ) {
+        let Windows { input, input_steps, padding, .. } = self.images.windows;
+        let width = 2 * across.len();
+        for (line, column) in
+            (0..2 * down.len()).flat_map(|line| (0..width).map(move |at| (line, at)))
+        {
+            let pixel = pixels.at(line % 2, line / 2 * width + column);
+            // SAFETY: the pixel is the band's, and only places within the image are read.
+            unsafe {
+                if pixel.value().is_finite() {
+                    continue;
+                }
+                let mut sum = self.filters.bias.map_or(0.0, |bias| bias.at(filter, 0).value());
+                for term in 0..self.filters.len() {
+                    let (channel, tap) = (term / 9, [term / 3 % 3, term % 3]);
+                    let y = (2 * down.start + line + tap[0]).wrapping_sub(padding[0]);
+                    let x = (2 * across.start + column + tap[1]).wrapping_sub(padding[1]);
+                    let seen = || y as isize * input_steps[0] + x as isize * input_steps[1];
+                    let inside = y < input[0] && x < input[1];
+                    let seen = if inside {
+                        self.images.planes(image, channel).shifted(seen()).value()
+                    } else {
+                        0.0
+                    };
+                    sum += seen * self.filters.taps(filter, channel).at(tap[0], tap[1]).value();
+                    if sum.is_nan() {
+                        break;
+                    }
+                }
+                match pixel.dtype {
+                    DType::F64 => *pixel.element(0, 0) = sum,
+                    _ => *pixel.element(0, 0) = sum as f32,
+                }
             }
         }
     }
@@ -206,22 +259,38 @@ impl Winograd {
         let Images {
             routines, ref output, windows: Windows { output: [height, width], .. }, ..
         } = self.images;
-        let biases = self.filters.bias.map(|bias| {
-            routines.as_rows(
-                bias.at(filters.start, 0).transposed(),
-                [1, filters.len()],
-                buffers.biases,
-            )
-        });
+        // SAFETY: the filters are the job's, and the buffer holds a chunk of biases.
+        let biases = unsafe {
+            self.filters.bias.map(|bias| {
+                routines.as_rows(
+                    bias.at(filters.start, 0).transposed(),
+                    [1, filters.len()],
+                    buffers.biases,
+                )
+            })
+        };
         for filter in 0..filters.len() {
             let bias = biases.map_or(std::ptr::null_mut(), |biases| biases.at(0, filter).start);
             let pixels = Matrix { row: 2 * BAND_CELLS as isize, ..buffers.pixels.at(filter, 0) };
-            (routines.winograd.output)(
-                buffers.sums.at(0, filter * BAND_CELLS),
-                down.len() * across.len(),
-                bias,
-                pixels,
-            );
+            // SAFETY: both buffers hold a band for each filter of a chunk.
+            let finite = unsafe {
+                (routines.winograd.output)(
+                    buffers.sums.at(0, filter * BAND_CELLS),
+                    down.len() * across.len(),
+                    bias,
+                    pixels,
+                )
+            };
+            if !finite {
+                // SAFETY: those pixels have just been written.
+                unsafe {
+                    self.mend(
+                        pixels,
+                        [image, filters.start + filter],
+                        [down.clone(), across.clone()],
+                    )
+                };
+            }
         }
         let (lines, columns) =
             (2 * down.start..height.min(2 * down.end), 2 * across.start..width.min(2 * across.end));
@@ -235,11 +304,13 @@ impl Winograd {
         for (index, line) in lines.clone().enumerate() {
             let from =
                 buffers.pixels.at(0, index % 2 * 2 * BAND_CELLS + index / 2 * 2 * across.len());
-            output.store(routines, &tile(line, line), from);
+            // SAFETY: the band's pixels of these filters are the caller's alone.
+            unsafe { output.store(routines, &tile(line, line), from) };
         }
         let together = if columns.len() == width { lines.len() } else { 1 };
-        pieces(lines, together)
-            .try_for_each(|lines| output.follow_up(&tile(lines.start, lines.end - 1), scratch))
+        let mut tiles = pieces(lines, together).map(|lines| tile(lines.start, lines.end - 1));
+        // SAFETY: they have just been stored.
+        tiles.try_for_each(|tile| unsafe { output.follow_up(&tile, scratch) })
     }
 }
 
@@ -287,7 +358,8 @@ impl Kernel for Winograd {
         let Images { routines, channels: [depth, outputs], .. } = self.images;
         let start = self.kept.as_ref().map_or(scratch.shared(), |form| form.start.0);
         if self.kept.is_none() && phase == 0 {
-            self.transform_filters(parts, start, scratch);
+            // SAFETY: the shared memory has room for all filters, and these are this part's.
+            unsafe { self.transform_filters(parts, start, scratch) };
             return Ok(());
         }
         let multiplier = Multiplier::new(routines, [ROW_CHUNK, BAND_CELLS, depth], &mut scratch);
@@ -307,23 +379,29 @@ impl Kernel for Winograd {
             let (first, columns) =
                 (down.start * self.cells.output[1] + across.start, down.len() * across.len());
             if chunk == 0 || part == parts.start {
-                self.transform_inputs(&buffers, image, first..first + columns);
+                // SAFETY: the cells are one band of the image.
+                unsafe { self.transform_inputs(&buffers, image, first..first + columns) };
             }
             let filters = chunk * outputs / chunks..(chunk + 1) * outputs / chunks;
             for point in 0..POINTS {
-                multiplier.multiply(&Product {
-                    rows: filters.len(),
-                    columns: columns.next_multiple_of(routines.lanes),
-                    depth,
-                    left: weights
-                        .shifted((point * self.filters_len()) as isize)
-                        .at(filters.start, 0),
-                    right: Right::Packed(self.panels(&buffers, point)),
-                    sums: Matrix { row: BAND_CELLS as isize, ..sums.at(point, 0) },
-                    addend: None,
-                })?;
+                // SAFETY: the filters are transformed, and the buffers hold a chunk of them over a
+                // band.
+                unsafe {
+                    multiplier.multiply(&Product {
+                        rows: filters.len(),
+                        columns: columns.next_multiple_of(routines.lanes),
+                        depth,
+                        left: weights
+                            .shifted((point * self.filters_len()) as isize)
+                            .at(filters.start, 0),
+                        right: Right::Packed(self.panels(&buffers, point)),
+                        sums: Matrix { row: BAND_CELLS as isize, ..sums.at(point, 0) },
+                        addend: None,
+                    })
+                }?;
             }
-            self.store(&buffers, image, filters, [down, across], &mut scratch)?;
+            // SAFETY: the sums are complete, and these filters of this band are this part's.
+            unsafe { self.store(&buffers, image, filters, [down, across], &mut scratch) }?;
         }
         Ok(())
     }

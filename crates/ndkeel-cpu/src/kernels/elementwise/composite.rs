@@ -1,4 +1,5 @@
 //! Layers that are elementwise programs over suitable views of their operands.
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 

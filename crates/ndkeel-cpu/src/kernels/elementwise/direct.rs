@@ -1,4 +1,5 @@
 //! The commonest job: one op whose operands are all contiguous or single elements.
+#![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 use std::ops::Range;

@@ -3,7 +3,6 @@
 //! One op over contiguous operands is a single call of a loop. Anything else is a short program of
 //! such loops, run over tiles that stay in L1, or for cheap float32 ops through registers. Each step rounds as it would on its own, so fusion
 //! changes no bits.
-#![allow(unsafe_code)]
 
 mod composite;
 mod direct;

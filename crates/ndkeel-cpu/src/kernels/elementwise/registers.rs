@@ -3,6 +3,7 @@
 //! A step over a tile loads and stores every element, which for an addition is most of its cost, and
 //! memory stands idle meanwhile. Here a block of elements goes through all the steps before the next
 //! is read, and only the results that are needed again are stored.
+#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::mem::{MaybeUninit, transmute};
@@ -28,7 +29,7 @@ pub(super) type Runner = unsafe fn(&[LoopCall], &[MaybeUninit<*mut u8>; 256], us
 /// Where a formula's held operand is, and what its other one is. For `axpy` these are the last two,
 /// and the first is a number.
 #[derive(Clone, Copy, PartialEq)]
-enum Form {
+enum Pairing {
     BeforeRun,
     BeforeNumber,
     AfterRun,
@@ -42,9 +43,9 @@ macro_rules! codes {
         enum Code { Load, Keep, Stream, $($($code,)*)* }
 
         impl Code {
-            fn of(op: Op, form: Form) -> Option<Self> {
+            fn of(op: Op, form: Pairing) -> Option<Self> {
                 match (op, form) {
-                    $($((Op::$op, Form::$form) => Some(Self::$code),)*)*
+                    $($((Op::$op, Pairing::$form) => Some(Self::$code),)*)*
                     _ => None,
                 }
             }
@@ -70,7 +71,7 @@ macro_rules! codes {
                         cache::store::<S, _>(run.cast(), block, cache::STREAMED);
                     }
                     $($(Code::$code => {
-                        let apply = Apply { held, form: Form::$form, bound, at, level };
+                        let apply = Apply { held, form: Pairing::$form, bound, at, level };
                         Formula::of(Op::$op).unwrap_unchecked().visit_float(apply);
                     })*)*
                 }
@@ -178,10 +179,10 @@ pub(super) fn compile(level: Level, steps: &mut [LoopCall]) -> Option<Runner> {
         if let Some(op) = own.formula.map(Formula::op) {
             let form =
                 match (held == first || matches!(op, Op::ADD | Op::MULTIPLY), is_number(other)) {
-                    (true, false) => Form::BeforeRun,
-                    (true, true) => Form::BeforeNumber,
-                    (false, false) => Form::AfterRun,
-                    (false, true) => Form::AfterNumber,
+                    (true, false) => Pairing::BeforeRun,
+                    (true, true) => Pairing::BeforeNumber,
+                    (false, false) => Pairing::AfterRun,
+                    (false, true) => Pairing::AfterNumber,
                 };
             own.code = Some(Code::of(op, form)?);
         }
@@ -231,7 +232,7 @@ multiversion! { narrow
 
 struct Apply<'a, S> {
     held: &'a mut Held,
-    form: Form,
+    form: Pairing,
     bound: &'a Bound,
     at: usize,
     level: PhantomData<S>,
@@ -242,8 +243,8 @@ impl<S: Simd> Visitor<FloatLane<S, f32>> for Apply<'_, S> {
 
     #[inline(always)]
     fn visit<B: Body<FloatLane<S, f32>>>(self) {
-        let first = matches!(self.form, Form::BeforeRun | Form::BeforeNumber);
-        let number = matches!(self.form, Form::BeforeNumber | Form::AfterNumber);
+        let first = matches!(self.form, Pairing::BeforeRun | Pairing::BeforeNumber);
+        let number = matches!(self.form, Pairing::BeforeNumber | Pairing::AfterNumber);
         if const { is_cheap(B::OP) } {
             // SAFETY: only `perform` makes one, for addresses that `run` vouches for.
             unsafe {

@@ -1,4 +1,5 @@
 //! Runs a program of loops over one tile after another.
+#![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
 use std::ops::Range;
@@ -10,7 +11,7 @@ use smallvec::SmallVec;
 use super::geometry::Geometry;
 use super::registers::{Ahead, BLOCK, LoopCall, Runner};
 use crate::kernels::kernel::{Kernel, Needs, Phase};
-use crate::loops::copy::{Copier, Matrix};
+use crate::loops::copy::{Copier, Strided};
 use crate::loops::{LANES, Splat, splat};
 use crate::memory::operand::Ptr;
 use crate::memory::scratch::Scratch;
@@ -151,8 +152,8 @@ impl Tiled {
                     *place.write(scratch.add(at as usize)).cast::<Splat>() =
                         splat(stream.start.0, stream.size as usize);
                 } else if let Access::Pattern(copy, at) = stream.access {
-                    let to = Matrix::packed(*place.write(scratch.add(at as usize)), self.width);
-                    let row = Matrix { start: stream.start.0, down: 0, across: stream.across };
+                    let to = Strided::packed(*place.write(scratch.add(at as usize)), self.width);
+                    let row = Strided { start: stream.start.0, down: 0, across: stream.across };
                     copy(&to, &row, self.rows.size, self.width);
                 }
             }
@@ -164,7 +165,7 @@ impl Tiled {
     }
 
     #[inline(always)]
-    fn corner(&self, number: usize, stream: &Stream, tile: &Tile) -> Matrix {
+    fn corner(&self, number: usize, stream: &Stream, tile: &Tile) -> Strided {
         let mut offset = tile.row as isize * stream.down + tile.column as isize * stream.across;
         if tile.outer > 0 {
             let mut outer = tile.outer;
@@ -173,7 +174,7 @@ impl Tiled {
                 (offset, outer) = (offset + (outer % extent) as isize * step, outer / extent);
             }
         }
-        Matrix {
+        Strided {
             start: stream.start.at(offset * stream.size),
             down: stream.down,
             across: stream.across,
@@ -226,7 +227,7 @@ impl Tiled {
         unsafe {
             for (number, stream) in indirect().take(self.inputs) {
                 if let Access::Staged(copy, at) = stream.access {
-                    let to = Matrix::packed(scratch.add(at as usize), columns);
+                    let to = Strided::packed(scratch.add(at as usize), columns);
                     copy(&to, &self.corner(number, stream, tile), rows, columns);
                 }
             }
@@ -249,7 +250,7 @@ impl Tiled {
             }
             for (number, stream) in indirect().skip(self.inputs) {
                 if let Access::Staged(copy, at) = stream.access {
-                    let from = Matrix::packed(scratch.add(at as usize), columns);
+                    let from = Strided::packed(scratch.add(at as usize), columns);
                     copy(&self.corner(number, stream, tile), &from, rows, columns);
                 }
             }

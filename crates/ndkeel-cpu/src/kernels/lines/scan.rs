@@ -3,13 +3,13 @@
 use std::num::Wrapping;
 use std::ops::{Add, Mul};
 
+use bytemuck::Pod;
 use ndkeel_core::DType;
 
-use super::{INTERLEAVED, LineTile, Lines, MOST_COLUMNS, SideBySide, Simple};
+use super::driver::{INTERLEAVED, LineTile, Lines, MOST_COLUMNS, SideBySide, Simple};
 use crate::kernels::kernel::Slot;
 use crate::loops::LANES;
 use crate::memory::operand::Operand;
-use crate::memory::port::Rows;
 use crate::simd::{Level, multiversion};
 
 pub(crate) fn lower(
@@ -20,7 +20,7 @@ pub(crate) fn lower(
     product: bool,
     slot: &mut Slot,
 ) {
-    fn of<T: Running>(level: Level, product: bool, side_by_side: bool) -> unsafe fn(&LineTile) {
+    fn of<T: Running>(level: Level, product: bool, side_by_side: bool) -> fn(&mut LineTile<'_>) {
         match (product, side_by_side) {
             (false, false) => rows::<T, false>(level),
             (true, false) => rows::<T, true>(level),
@@ -40,7 +40,7 @@ pub(crate) fn lower(
 }
 
 /// An element, and the type that its running total is kept in.
-trait Running: Copy + 'static {
+trait Running: Pod {
     type Total: Copy + Default + Add<Output = Self::Total> + Mul<Output = Self::Total>;
 
     fn widen(self) -> Self::Total;
@@ -73,71 +73,79 @@ running! {
     u64: Wrapping<u64>, |value| Wrapping(value), value.0;
 }
 
-multiversion! { narrow
-    unsafe fn rows<S, T: Running; PRODUCT: bool>(tile: &LineTile) {
-        // SAFETY: the caller's promise.
-        unsafe { in_groups::<T, PRODUCT>(tile, [[tile.input.pitch, 1], [tile.output.pitch, 1]]) }
-    }
+/// Takes a term into a total, and gives the result there.
+#[inline(always)]
+fn advance<T: Running, const PRODUCT: bool>(total: &mut T::Total, term: T) -> T {
+    *total = if PRODUCT { *total * term.widen() } else { *total + term.widen() };
+    T::narrow(*total)
 }
 
-/// Scans the lines a few at a time, given the steps from line to line and along one, in the input
-/// and in the output.
-#[inline(always)]
-unsafe fn in_groups<T: Running, const PRODUCT: bool>(tile: &LineTile, steps: [[isize; 2]; 2]) {
-    let whole = tile.count / INTERLEAVED * INTERLEAVED;
-    // SAFETY: every line named is one of the tile's.
-    unsafe {
+multiversion! { narrow
+    fn rows<S, T: Running; PRODUCT: bool>(tile: &mut LineTile<'_>) {
+        let whole = tile.input.rows() / INTERLEAVED * INTERLEAVED;
         for first in (0..whole).step_by(INTERLEAVED) {
-            interleaved::<T, PRODUCT, INTERLEAVED>(tile, first, steps);
+            some_rows::<T, PRODUCT, INTERLEAVED>(tile, first);
         }
-        for line in whole..tile.count {
-            interleaved::<T, PRODUCT, 1>(tile, line, steps);
+        for line in whole..tile.input.rows() {
+            some_rows::<T, PRODUCT, 1>(tile, line);
         }
     }
 }
 
 #[inline(always)]
-unsafe fn interleaved<T: Running, const PRODUCT: bool, const N: usize>(
-    tile: &LineTile,
+fn some_rows<T: Running, const PRODUCT: bool, const N: usize>(
+    tile: &mut LineTile<'_>,
     first: usize,
-    [from, to]: [[isize; 2]; 2],
 ) {
-    let lines: [_; N] = std::array::from_fn(|n| {
-        let start =
-            |rows: Rows, step| rows.row::<T>(0).wrapping_offset((first + n) as isize * step);
-        (start(tile.input, from[0]), start(tile.output, to[0]))
+    let len = tile.input.columns();
+    let x: [&[T]; N] = std::array::from_fn(|n| &tile.input.row(first + n)[..len]);
+    let mut out = tile.output.several::<T, N>(first).map(|out| &mut out[..len]);
+    let mut totals: [_; N] = std::array::from_fn(|n| {
+        out[n][0] = x[n][0];
+        x[n][0].widen()
     });
-    // SAFETY: each line has `len` elements, and at least one.
-    unsafe {
-        let mut totals = lines.map(|(x, out)| {
-            *out = *x;
-            (*x).widen()
-        });
-        for at in 1..tile.len as isize {
-            for (total, (x, out)) in totals.iter_mut().zip(lines) {
-                let term = (*x.offset(at * from[1])).widen();
-                *total = if PRODUCT { *total * term } else { *total + term };
-                *out.offset(at * to[1]) = T::narrow(*total);
-            }
+    for at in 1..len {
+        for n in 0..N {
+            out[n][at] = advance::<T, PRODUCT>(&mut totals[n], x[n][at]);
         }
     }
 }
 
 multiversion! { narrow
-    unsafe fn columns<S, T: Running; PRODUCT: bool>(tile: &LineTile) {
-        if tile.count < LANES {
-            // SAFETY: the caller's promise.
-            return unsafe { in_groups::<T, PRODUCT>(tile, [[1, tile.input.pitch], [1, tile.output.pitch]]) };
+    fn columns<S, T: Running; PRODUCT: bool>(tile: &mut LineTile<'_>) {
+        let (input, count) = (tile.input, tile.input.columns());
+        if count < LANES {
+            // Too few for vectors, but their totals can stay in registers.
+            let whole = count / INTERLEAVED * INTERLEAVED;
+            for first in (0..whole).step_by(INTERLEAVED) {
+                some_columns::<T, PRODUCT, INTERLEAVED>(tile, first);
+            }
+            return (whole..count).for_each(|line| some_columns::<T, PRODUCT, 1>(tile, line));
         }
         let mut totals = [T::Total::default(); MOST_COLUMNS];
-        for at in 0..tile.len {
-            // SAFETY: the place is within the lines.
-            let (x, out) = unsafe { tile.across::<T>(at) };
-            for ((total, x), out) in totals.iter_mut().zip(x).zip(out) {
-                let joined = if PRODUCT { *total * x.widen() } else { *total + x.widen() };
-                *total = if at == 0 { x.widen() } else { joined };
-                *out = T::narrow(*total);
+        totals.iter_mut().zip(input.row::<T>(0)).for_each(|(total, x)| *total = x.widen());
+        tile.output.row::<T>(0).copy_from_slice(input.row(0));
+        for at in 1..input.rows() {
+            for ((total, &x), out) in totals.iter_mut().zip(input.row(at)).zip(tile.output.row(at)) {
+                *out = advance::<T, PRODUCT>(total, x);
             }
+        }
+    }
+}
+
+#[inline(always)]
+fn some_columns<T: Running, const PRODUCT: bool, const N: usize>(
+    tile: &mut LineTile<'_>,
+    first: usize,
+) {
+    let (input, output) = (tile.input, &mut tile.output);
+    let top = &input.row::<T>(0)[first..][..N];
+    let mut totals: [_; N] = std::array::from_fn(|n| top[n].widen());
+    output.row(0)[first..][..N].copy_from_slice(top);
+    for at in 1..input.rows() {
+        let (x, out) = (&input.row(at)[first..][..N], &mut output.row(at)[first..][..N]);
+        for n in 0..N {
+            out[n] = advance::<T, PRODUCT>(&mut totals[n], x[n]);
         }
     }
 }

@@ -2,13 +2,16 @@
 
 use ndkeel_core::DType;
 
-use super::{LineTile, Lines, MOST_COLUMNS, SideBySide, Simple};
+use super::driver::{LineTile, Lines, MOST_COLUMNS, SideBySide, Simple};
 use crate::kernels::kernel::Slot;
 use crate::loops::LANES;
-use crate::loops::fold::{fill, fold_reading, sum};
+use crate::loops::fold::{fill, fold, sum};
 use crate::math::exp_below_zero;
 use crate::memory::operand::Operand;
 use crate::simd::{Level, Real, Simd, multiversion};
+
+/// The terms of a column that are added up in their own precision, before they join its total.
+const COLUMN_BLOCK: usize = 32;
 
 pub(crate) fn lower(
     level: Level,
@@ -18,7 +21,7 @@ pub(crate) fn lower(
     log: bool,
     slot: &mut Slot,
 ) {
-    fn of<T: Real>(level: Level, log: bool, side_by_side: bool) -> unsafe fn(&LineTile) {
+    fn of<T: Real>(level: Level, log: bool, side_by_side: bool) -> fn(&mut LineTile<'_>) {
         match (log, side_by_side) {
             (false, false) => rows::<T, false>(level),
             (true, false) => rows::<T, true>(level),
@@ -43,26 +46,33 @@ pub(crate) fn lower(
 }
 
 multiversion! { narrow
-    unsafe fn columns<S, T: Real; LOG: bool>(tile: &LineTile) {
+    fn columns<S, T: Real; LOG: bool>(tile: &mut LineTile<'_>) {
+        let (input, output) = (tile.input, &mut tile.output);
+        let (len, count) = (input.rows(), input.columns());
         let (mut peaks, mut totals) = ([-T::INFINITY; MOST_COLUMNS], [0.0; MOST_COLUMNS]);
-        let (peaks, totals) = (&mut peaks[..tile.count], &mut totals[..tile.count]);
-        // SAFETY: each place is within the lines.
-        let places = || (0..tile.len).map(|at| unsafe { tile.across::<T>(at) });
-        for (x, _) in places() {
-            peaks.iter_mut().zip(x).for_each(|(peak, &x)| *peak = peak.at_least(x));
+        let (peaks, totals) = (&mut peaks[..count], &mut totals[..count]);
+        for at in 0..len {
+            peaks.iter_mut().zip(input.row(at)).for_each(|(peak, &x)| *peak = peak.at_least(x));
         }
-        for (x, out) in places() {
-            for line in 0..tile.count {
+        let sums = &mut [T::ZERO; MOST_COLUMNS][..count];
+        for at in 0..len {
+            let (x, out) = (&input.row::<T>(at)[..count], &mut output.row::<T>(at)[..count]);
+            for line in 0..count {
                 let power = exp_below_zero::<S, T>(x[line] - peaks[line]);
                 out[line] = if LOG { x[line] - peaks[line] } else { power };
-                totals[line] += power.to_f64();
+                sums[line] = sums[line] + power;
+            }
+            if (at + 1).is_multiple_of(COLUMN_BLOCK) || at + 1 == len {
+                for (total, sum) in totals.iter_mut().zip(&mut *sums) {
+                    *total += std::mem::replace(sum, T::ZERO).to_f64();
+                }
             }
         }
         for (scale, &total) in peaks.iter_mut().zip(&*totals) {
             *scale = T::of(if LOG { crate::math::log::<S, f64>(total) } else { 1.0 / total });
         }
-        for (_, out) in places() {
-            for (out, &scale) in out.iter_mut().zip(&*peaks) {
+        for at in 0..len {
+            for (out, &scale) in output.row::<T>(at).iter_mut().zip(&*peaks) {
                 *out = if LOG { *out - scale } else { *out * scale };
             }
         }
@@ -70,51 +80,39 @@ multiversion! { narrow
 }
 
 multiversion! {
-    unsafe fn rows<S, T: Real; LOG: bool>(tile: &LineTile) {
+    fn rows<S, T: Real; LOG: bool>(tile: &mut LineTile<'_>) {
         // A line shorter than a turn is padded with what adds nothing.
-        let [mut short, mut result] = [[-T::INFINITY; LANES]; 2];
-        for line in 0..tile.count {
-            let out = tile.output.row::<T>(line);
-            // SAFETY: both lines have `len` elements, and both buffers a full turn.
-            unsafe {
-                let mut x = tile.input.row::<T>(line);
-                if tile.len < LANES {
-                    short.as_mut_ptr().copy_from_nonoverlapping(x, tile.len);
-                    x = short.as_mut_ptr();
-                }
-                let target = if tile.len < LANES { result.as_mut_ptr() } else { out };
-                one_line::<S, T, LOG>(target, x, tile.len.max(LANES));
-                if tile.len < LANES {
-                    out.copy_from_nonoverlapping(target, tile.len);
-                }
+        let ([mut short, mut result], len) = ([[-T::INFINITY; LANES]; 2], tile.input.columns());
+        for line in 0..tile.input.rows() {
+            let (mut x, out) = (tile.input.row::<T>(line), tile.output.row::<T>(line));
+            if len < LANES {
+                short[..len].copy_from_slice(x);
+                x = &short;
+            }
+            one_line::<S, T, LOG>(if len < LANES { &mut result } else { out }, x);
+            if len < LANES {
+                out.copy_from_slice(&result[..len]);
             }
         }
     }
 }
 
 #[inline(always)]
-unsafe fn one_line<S: Simd, T: Real, const LOG: bool>(out: *mut T, x: *const T, len: usize) {
-    // SAFETY: both lines have `len` elements, which is at least a turn.
-    unsafe {
-        // The peak passes over a NaN, which reaches the whole line through the sum.
-        let peak = fold_reading::<S, _, _>(x, len, -T::INFINITY, |at| *x.add(at), T::at_least);
-        if LOG {
-            let total = sum::<S, _>(
-                len,
-                #[inline(always)]
-                |at| exp_below_zero::<S, T>(*x.add(at) - peak),
-            );
-            let shift = T::of(total.ln());
-            fill(out, len, |at| *x.add(at) - peak - shift);
-        } else {
-            fill(
-                out,
-                len,
-                #[inline(always)]
-                |at| exp_below_zero::<S, T>(*x.add(at) - peak),
-            );
-            let scale = T::of(1.0 / sum::<S, _>(len, |at| *out.add(at)));
-            std::slice::from_raw_parts_mut(out, len).iter_mut().for_each(|out| *out = *out * scale);
-        }
+fn one_line<S: Simd, T: Real, const LOG: bool>(out: &mut [T], x: &[T]) {
+    // The peak passes over a NaN, which reaches the whole line through the sum.
+    let peak = fold::<S, true, T, T, T>((x, x), -T::INFINITY, |x, _| x, T::at_least);
+    fill(
+        out,
+        [x; 3],
+        #[inline(always)]
+        |x, _, _| exp_below_zero::<S, T>(x - peak),
+    );
+    let total = sum::<S, T>(out, |power| power);
+    if LOG {
+        let shift = T::of(total.ln());
+        fill(out, [x; 3], |x, _, _| x - peak - shift);
+    } else {
+        let scale = T::of(1.0 / total);
+        out.iter_mut().for_each(|out| *out = *out * scale);
     }
 }

@@ -4,12 +4,11 @@
 //! carries its position in its low bits, which makes keys distinct and any sort of them stable.
 
 use std::hint::select_unpredictable;
-use std::slice::{from_raw_parts, from_raw_parts_mut};
 
 use bytemuck::{Pod, Zeroable};
 use ndkeel_core::{DType, Element};
 
-use super::{LineOp, LineTile, Lines};
+use super::driver::{LineOp, LineTile, Lines};
 use crate::kernels::kernel::Slot;
 use crate::loops::LANES;
 use crate::loops::sort::Key;
@@ -165,18 +164,23 @@ impl<T: Ranked> LineOp for Sort<T> {
         0.2 * len + 0.4 * kept * (kept + 2.0).log2()
     }
 
-    unsafe fn run(&self, tile: &LineTile, mut scratch: Scratch<'_>) {
-        for line in 0..tile.count {
-            // SAFETY: both lines have their lengths, and a sort's output never overlaps its input.
-            unsafe {
-                let x = from_raw_parts(tile.input.row::<T>(line), tile.len);
-                if self.positions {
-                    let out = from_raw_parts_mut(tile.output.row(line), tile.out_len);
-                    positions::<T>(self.level)(self, x, scratch.rest().take(2 * self.kept), out);
-                } else {
-                    let out = from_raw_parts_mut(tile.output.row(line), tile.out_len);
-                    values::<T>(self.level)(self, x, scratch.rest().take(2 * self.kept), out);
-                }
+    fn run(&self, tile: &mut LineTile<'_>, mut scratch: Scratch<'_>) {
+        for line in 0..tile.input.rows() {
+            let (x, mut scratch) = (tile.input.row::<T>(line), scratch.rest());
+            if self.positions {
+                positions::<T>(self.level)(
+                    self,
+                    x,
+                    scratch.take(2 * self.kept),
+                    tile.output.row(line),
+                );
+            } else {
+                values::<T>(self.level)(
+                    self,
+                    x,
+                    scratch.take(2 * self.kept),
+                    tile.output.row(line),
+                );
             }
         }
     }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use ndkeel_core::Result;
 
 use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Phase, Slot};
-use crate::loops::copy::{Copier, Matrix, copier};
+use crate::loops::copy::{Copier, Strided, copier};
 use crate::memory::operand::{Operand, Ptr};
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::{Axis, Cut, Walk};
@@ -63,16 +63,16 @@ impl Band {
             return;
         }
         let mut zero = 0u64;
-        let zeros = Matrix { start: (&raw mut zero).cast(), down: 0, across: 0 };
+        let zeros = Strided { start: (&raw mut zero).cast(), down: 0, across: 0 };
         let [to, from] = self.sides(offsets, rows.start, columns.start);
         // SAFETY: the caller keeps within its part.
         unsafe { (self.copy)(&to, if keep { &from } else { &zeros }, rows.len(), columns.len()) };
     }
 
     /// The output and the input from one element on.
-    fn sides(&self, offsets: [isize; 2], row: usize, column: usize) -> [Matrix; 2] {
+    fn sides(&self, offsets: [isize; 2], row: usize, column: usize) -> [Strided; 2] {
         let offsets = self.across.advance(self.down.advance(offsets, row), column);
-        [0, 1].map(|side| Matrix {
+        [0, 1].map(|side| Strided {
             start: self.starts[side].at(offsets[side] * self.size as isize),
             down: self.down.steps[side],
             across: self.across.steps[side],
@@ -105,7 +105,7 @@ impl Kernel for Band {
                 if high - low == 1 {
                     self.write(offsets, top..bottom, 0..width, false);
                     let sides = self.sides(offsets, met.start, column(met.start as i64 + low));
-                    let [to, from] = sides.map(|it| Matrix { across: it.down + it.across, ..it });
+                    let [to, from] = sides.map(|it| Strided { across: it.down + it.across, ..it });
                     if !met.is_empty() {
                         (self.copy)(&to, &from, 1, met.len());
                     }

@@ -7,7 +7,7 @@ use ndkeel_core::{Result, Shape};
 use smallvec::SmallVec;
 
 use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Phase, Slot};
-use crate::loops::copy::{Copier, Matrix, Streamer, copier, streamer};
+use crate::loops::copy::{Copier, Streamer, Strided, copier, streamer};
 use crate::memory::operand::{Operand, Ptr};
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::{Axis, Cut, Walk, distance};
@@ -152,7 +152,7 @@ impl Kernel for Copies {
                 let offsets = piece
                     .across
                     .advance(piece.down.advance(piece.walk.offsets(outer), row), column);
-                let matrix = |side: usize| Matrix {
+                let matrix = |side: usize| Strided {
                     start: piece.starts[side].at(offsets[side] * self.size as isize),
                     down: piece.down.steps[side],
                     across: piece.across.steps[side],

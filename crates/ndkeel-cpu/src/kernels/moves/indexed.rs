@@ -14,7 +14,7 @@ use ndkeel_core::{DType, Result, error};
 
 use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Needs, Phase, Slot};
 use crate::loops::LANES;
-use crate::loops::copy::{Copier, Matrix, copier};
+use crate::loops::copy::{Copier, Strided, copier};
 use crate::memory::operand::{Operand, Ptr};
 use crate::memory::port::Port;
 use crate::memory::scratch::Scratch;
@@ -140,7 +140,7 @@ pub(crate) fn lower_scatter(
 }
 
 /// Works through a tile, or returns the first index that is out of range.
-type Mover = unsafe fn(&Tile) -> Option<i64>;
+type Mover = unsafe fn(&IndexTile) -> Option<i64>;
 
 fn mover<M: Move>(operands: [&Operand<'_>; 3]) -> Mover {
     if operands[INDICES].dtype == DType::I32 { tile::<M, i32> } else { tile::<M, i64> }
@@ -221,12 +221,14 @@ impl Kernel for Indexed {
             let starts = std::array::from_fn(|n| self.starts[n].at(offsets[n] * self.sizes[n]));
             let (down, across) =
                 (Axis { extent: rows, ..down }, Axis { extent: columns, ..across });
-            let mut tile = Tile { starts, down, across, extent, step: self.step, copy: self.copy };
+            let mut tile =
+                IndexTile { starts, down, across, extent, step: self.step, copy: self.copy };
             // SAFETY: the tile lies within the operands, and only this part writes what it reaches.
             let stray = unsafe {
                 if let Some(([reader, _], staging)) = widened {
-                    let sums = reader.load(staging, offsets[INDEXED], extent, columns);
-                    (tile.starts[INDEXED], tile.step) = (sums.start, sums.pitch);
+                    reader.load(staging, offsets[INDEXED], extent, columns);
+                    (tile.starts[INDEXED], tile.step) =
+                        reader.place(staging, offsets[INDEXED], columns);
                     tile.across.steps[INDEXED] = 1;
                 }
                 let stray = (self.run)(&tile);
@@ -246,7 +248,7 @@ impl Kernel for Indexed {
     }
 }
 
-struct Tile {
+struct IndexTile {
     starts: [*mut u8; 3],
     down: Axis<3>,
     across: Axis<3>,
@@ -302,7 +304,7 @@ impl<T: Copy + 'static> Move for Get<T> {
     unsafe fn apply_row(plain: *mut T, indexed: *mut T, len: usize, copy: Copier) {
         // SAFETY: the caller passes two rows, of different operands.
         unsafe {
-            copy(&Matrix::packed(plain.cast(), len), &Matrix::packed(indexed.cast(), len), 1, len)
+            copy(&Strided::packed(plain.cast(), len), &Strided::packed(indexed.cast(), len), 1, len)
         };
     }
 }
@@ -332,8 +334,8 @@ impl<T: Copy + Into<Sum> + 'static, Sum: Copy + Add<Output = Sum> + 'static> Mov
 }
 
 /// A [`Mover`]. Looking things up gains nothing from wider vectors, so there is one version.
-unsafe fn tile<M: Move, I: Index>(tile: &Tile) -> Option<i64> {
-    let Tile { starts, down, across, extent, step, copy } = *tile;
+unsafe fn tile<M: Move, I: Index>(tile: &IndexTile) -> Option<i64> {
+    let IndexTile { starts, down, across, extent, step, copy } = *tile;
     for row in 0..down.extent {
         let offsets = down.advance([0; 3], row);
         let plain = starts[PLAIN].cast::<M::Plain>().wrapping_offset(offsets[PLAIN]);

@@ -1,13 +1,13 @@
 //! Each reduction as up to three passes and a last step.
-#![allow(unsafe_code)]
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use ndkeel_core::{DType, Result, error};
 use ndkeel_ops::{PairReduction, Reduction};
 
 use super::position;
 use super::terms::{self, Add, Extreme, Ordered, Orientation, Pass, Plain, Widened, Wrap, shift};
 use crate::math;
-use crate::simd::{Level, Real, multiversion};
+use crate::simd::{Level, Real, Simd, multiversion};
 
 pub(super) const MOST_PASSES: usize = 3;
 
@@ -56,6 +56,11 @@ pub(super) struct Request {
 }
 
 impl Recipe {
+    /// The bytes in an accumulator.
+    pub(super) fn size(&self) -> usize {
+        self.passes[0].map_or(0, |pass| pass.size)
+    }
+
     /// One pass whose total is the result.
     fn plain(reads: DType, gives: DType, pass: Pass) -> Self {
         Self { reads, gives, passes: [Some(pass), None, None], param: 0.0, finish: Finish::Total }
@@ -178,42 +183,49 @@ impl Request {
     }
 }
 
-/// Each pass's totals for some neighbouring results.
-pub(super) type Totals = [*const u8; MOST_PASSES];
+/// Each pass's totals for some neighbouring results. The last pass's stand in for those that are missing.
+pub(super) type Totals<'a> = [&'a [u8]; MOST_PASSES];
 
 multiversion! { narrow
-    /// Writes `len` results in the recipe's dtype. All passes of a recipe have one accumulator.
-    pub(super) unsafe fn finish<S>(recipe: &Recipe, out: *mut u8, totals: Totals, len: usize) {
-        let size = recipe.passes[0].map_or(0, |pass| pass.size);
-        // SAFETY: each pass of the recipe has `len` totals, and `out` has room for as many results.
-        unsafe {
-            let total = |pass: usize, at: usize| match size {
-                4 => f64::from(*totals[pass].cast::<f32>().add(at)),
-                _ => *totals[pass].cast::<f64>().add(at),
-            };
-            macro_rules! each {
-                ($at:ident => $result:expr) => {
-                    for $at in 0..len {
-                        *out.cast::<f64>().add($at) = $result;
-                    }
-                };
+    /// Fills `out` with results in the recipe's dtype. All passes of a recipe have one accumulator.
+    pub(super) fn finish<S>(recipe: &Recipe, out: &mut [u8], totals: Totals<'_>) {
+        match (recipe.finish, recipe.size()) {
+            (Finish::Total, _) => out.copy_from_slice(totals[0]),
+            (Finish::Position, _) => {
+                for (out, best) in cast_slice_mut(out).iter_mut().zip(cast_slice::<u8, [u64; 2]>(totals[0])) {
+                    *out = best[0];
+                }
             }
-            let ratio = |above: f64, below: f64, or: f64| if below == 0.0 { or } else { above / below };
-            match recipe.finish {
-                Finish::Total => out.copy_from_nonoverlapping(totals[0], len * size),
-                Finish::Position => for at in 0..len {
-                    *out.cast::<u64>().add(at) = *totals[0].cast::<u64>().add(2 * at);
-                },
-                Finish::Share(n) => each!(at => total(0, at) / n),
-                Finish::Variance(n) => each!(at => total(1, at) / n),
-                Finish::Deviation(n) => each!(at => (total(1, at) / n).sqrt()),
-                Finish::Root(0.5) => each!(at => total(0, at).sqrt()),
-                Finish::Root(power) => each!(at => total(0, at).powf(power)),
-                Finish::AtLeastZero => each!(at => total(0, at).at_least(0.0)),
-                Finish::LogSumExp => each!(at => math::log::<S, f64>(total(1, at)) + shift(total(0, at))),
-                Finish::Cosine => each!(at => ratio(total(0, at), (total(1, at) * total(2, at)).sqrt(), 0.0)),
-                Finish::Jaccard => each!(at => 1.0 - ratio(total(0, at), total(1, at), 1.0)),
-            }
+            (finish, 4) => finish_reals::<S, f32>(finish, cast_slice_mut(out), totals.map(cast_slice)),
+            (finish, _) => finish_reals::<S, f64>(finish, cast_slice_mut(out), totals.map(cast_slice)),
         }
+    }
+}
+
+#[inline(always)]
+fn finish_reals<S: Simd, T: Real>(finish: Finish, out: &mut [f64], totals: [&[T]; MOST_PASSES]) {
+    #[inline(always)]
+    fn each<T: Real>(out: &mut [f64], [a, b, c]: [&[T]; 3], result: impl Fn(f64, f64, f64) -> f64) {
+        for (out, ((a, b), c)) in out.iter_mut().zip(a.iter().zip(b).zip(c)) {
+            *out = result(a.to_f64(), b.to_f64(), c.to_f64());
+        }
+    }
+    let ratio = |above: f64, below: f64, or: f64| if below == 0.0 { or } else { above / below };
+    match finish {
+        Finish::Share(n) => each(out, totals, |a, _, _| a / n),
+        Finish::Variance(n) => each(out, totals, |_, b, _| b / n),
+        Finish::Deviation(n) => each(out, totals, |_, b, _| (b / n).sqrt()),
+        Finish::Root(0.5) => each(out, totals, |a, _, _| a.sqrt()),
+        Finish::Root(power) => each(out, totals, |a, _, _| a.powf(power)),
+        Finish::AtLeastZero => each(out, totals, |a, _, _| a.at_least(0.0)),
+        Finish::LogSumExp => each(
+            out,
+            totals,
+            #[inline(always)]
+            |a, b, _| math::log::<S, f64>(b) + shift(a),
+        ),
+        Finish::Cosine => each(out, totals, |a, b, c| ratio(a, (b * c).sqrt(), 0.0)),
+        Finish::Jaccard => each(out, totals, |a, b, _| 1.0 - ratio(a, b, 1.0)),
+        Finish::Total | Finish::Position => unreachable!("they need no arithmetic"),
     }
 }

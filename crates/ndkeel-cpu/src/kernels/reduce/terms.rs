@@ -1,26 +1,24 @@
 //! What each pass of a reduction adds up, and its two inner loops.
-#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndkeel_core::Element;
 
 use crate::loops::LANES;
 use crate::loops::fold::{INTERLEAVED, fold, fold_interleaved};
 use crate::math;
-use crate::memory::port::Rows;
+use crate::memory::rows::Rows;
 use crate::simd::{Level, Real, Simd, multiversion};
 
 /// From this many terms, a row of a [light](Term::LIGHT) pass is read beside others.
 pub(super) const LONG_ROW: usize = 1024;
 
 /// Some terms of some neighbouring results.
-pub(super) struct Block {
-    pub(super) inputs: [Rows; 2],
-    /// The first pass's total for each result, as accumulators. Only later passes read it.
-    pub(super) earlier: *const u8,
-    pub(super) results: usize,
-    pub(super) len: usize,
+pub(super) struct TermBlock<'a> {
+    pub(super) inputs: [Rows<'a>; 2],
+    /// The first pass's accumulator for each result. Only later passes read it.
+    pub(super) earlier: &'a [u8],
     /// The position of the first term among all of a result's.
     pub(super) position: usize,
     pub(super) param: f64,
@@ -35,13 +33,20 @@ pub(super) enum Orientation {
     Columns,
 }
 
+impl Orientation {
+    /// The rows and columns of a block.
+    pub(super) fn shape(self, results: usize, terms: usize) -> [usize; 2] {
+        if self == Self::Rows { [results, terms] } else { [terms, results] }
+    }
+}
+
 /// One pass over the inputs, with its types erased.
 #[derive(Clone, Copy)]
 pub(super) struct Pass {
-    /// Writes one accumulator for each result.
-    pub(super) fold: unsafe fn(*mut u8, &Block),
+    /// Fills a slice with one accumulator for each result.
+    pub(super) fold: fn(&mut [u8], &TermBlock<'_>),
     /// Joins later accumulators into earlier ones.
-    pub(super) merge: unsafe fn(*mut u8, *const u8, usize),
+    pub(super) merge: fn(&mut [u8], &[u8]),
     /// The bytes in an accumulator.
     pub(super) size: usize,
     /// Whether it takes long rows of any length, and does best with [`INTERLEAVED`] of them.
@@ -65,8 +70,8 @@ pub(super) trait Join<A>: 'static {
 
 /// What is joined.
 pub(super) trait Term: 'static {
-    type In: Copy;
-    type Acc: Copy;
+    type In: Pod;
+    type Acc: Pod;
     type Join: Join<Self::Acc>;
     /// Whether it looks at `earlier`.
     const LATER: bool = false;
@@ -77,104 +82,84 @@ pub(super) trait Term: 'static {
     fn term<S: Simd>(a: Self::In, b: Self::In, earlier: Self::Acc, param: f64) -> Self::Acc;
 }
 
-#[inline(always)]
-unsafe fn earlier<T: Term>(block: &Block, result: usize) -> T::Acc {
-    if T::LATER {
-        // SAFETY: a later pass is given an accumulator for each result.
-        unsafe { *block.earlier.cast::<T::Acc>().add(result) }
-    } else {
-        T::Join::IDENTITY
-    }
-}
-
 multiversion! { narrow
-    unsafe fn rows<S, T: Term>(out: *mut u8, block: &Block) {
-        // SAFETY: each row has `len` terms, and `out` has room for each result.
-        unsafe { fold_rows::<S, T>(block, #[inline(always)] |result, total| *out.cast::<T::Acc>().add(result) = total) }
+    fn rows<S, T: Term>(out: &mut [u8], block: &TermBlock<'_>) {
+        let out: &mut [T::Acc] = cast_slice_mut(out);
+        fold_rows::<S, T>(block, #[inline(always)] |result, total| out[result] = total);
     }
 }
 
 /// Hands `deliver` the total of each row of the block.
 #[inline(always)]
-pub(super) unsafe fn fold_rows<S: Simd, T: Term>(
-    block: &Block,
+pub(super) fn fold_rows<S: Simd, T: Term>(
+    block: &TermBlock<'_>,
     mut deliver: impl FnMut(usize, T::Acc),
 ) {
     let (identity, join, param) = (T::Join::IDENTITY, T::Join::join, block.param);
-    let mut result = 0;
-    while result < block.results {
-        let [a, b] = [0, 1].map(|input| block.inputs[input].row::<T::In>(result));
-        let (mut totals, mut count) = ([identity; INTERLEAVED], 1);
-        // SAFETY: each row has `len` terms, and the folds stay below the length that they get.
-        unsafe {
-            if const { T::LIGHT } && block.len >= LONG_ROW {
-                // A row that has no companions is read in quarters.
-                let (alone, quarter) =
-                    (block.results - result < INTERLEAVED, block.len / INTERLEAVED);
-                let (len, pitch) = if alone {
-                    (quarter, quarter as isize)
-                } else {
-                    (block.len, block.inputs[0].pitch)
-                };
-                let term = |line: usize, at: usize| {
-                    let element = *a.offset(line as isize * pitch).add(at);
-                    T::term::<S>(element, element, identity, param)
-                };
-                (totals, count) = (fold_interleaved(len, identity, term, join), INTERLEAVED);
-                if alone {
-                    let [first, second, third, fourth] = totals;
-                    let rest = (INTERLEAVED * len..block.len).map(|at| term(0, at));
-                    (totals[0], count) =
-                        (rest.fold(join(join(first, second), join(third, fourth)), join), 1);
-                }
-            } else {
-                let earlier = earlier::<T>(block, result);
-                totals[0] = fold::<S, _>(
-                    block.len,
-                    identity,
-                    #[inline(always)]
-                    |at| T::term::<S>(*a.add(at), *b.add(at), earlier, param),
-                    join,
-                );
-            }
+    let ([a, b], mut result) = (block.inputs, 0);
+    assert!(a.rows() == b.rows() && a.columns() == b.columns());
+    while const { T::LIGHT } && a.columns() >= LONG_ROW && result < a.rows() {
+        // A row that has no companions is read in quarters.
+        let (row, quarter) = (a.row::<T::In>(result), a.columns() / INTERLEAVED);
+        let alone = a.rows() - result < INTERLEAVED;
+        let line =
+            |n: usize| if alone { &row[n * quarter..][..quarter] } else { a.row(result + n) };
+        let term = |element| T::term::<S>(element, element, identity, param);
+        let mut totals = fold_interleaved(std::array::from_fn(line), identity, term, join);
+        if alone {
+            let [first, second, third, fourth] = totals;
+            let rest = row[INTERLEAVED * quarter..].iter().map(|&element| term(element));
+            totals[0] = rest.fold(join(join(first, second), join(third, fourth)), join);
         }
-        for &total in &totals[..count] {
+        for &total in &totals[..if alone { 1 } else { INTERLEAVED }] {
             deliver(result, total);
             result += 1;
         }
     }
+    for result in result..a.rows() {
+        let earlier = if T::LATER { cast_slice(block.earlier)[result] } else { identity };
+        let total = fold::<S, false, _, _, _>(
+            (a.row(result), b.row(result)),
+            identity,
+            #[inline(always)]
+            |a, b| T::term::<S>(a, b, earlier, param),
+            join,
+        );
+        deliver(result, total);
+    }
+}
+
+/// Where each strip of [`LANES`] columns starts. The last may overlap the one before it.
+#[inline(always)]
+pub(super) fn strips(columns: usize) -> impl Iterator<Item = usize> {
+    let last = columns.strict_sub(LANES);
+    (0..columns).step_by(LANES).map(move |start| start.min(last))
 }
 
 multiversion! { narrow
-    unsafe fn columns<S, T: Term>(out: *mut u8, block: &Block) {
-        // The last strip may overlap the one before it.
-        for start in (0..block.results).step_by(LANES).map(|at| at.min(block.results - LANES)) {
-            let mut totals = [T::Join::IDENTITY; LANES];
-            // SAFETY: each of `len` rows has a term of each result, and `out` has room for each.
-            unsafe {
-                for row in 0..block.len {
-                    let a = block.inputs[0].row::<T::In>(row).add(start);
-                    let b = block.inputs[1].row::<T::In>(row).add(start);
-                    for (lane, total) in totals.iter_mut().enumerate() {
-                        let earlier = earlier::<T>(block, start + lane);
-                        let term = T::term::<S>(*a.add(lane), *b.add(lane), earlier, block.param);
-                        *total = T::Join::join(*total, term);
-                    }
-                }
-                *out.cast::<T::Acc>().add(start).cast() = totals;
+    fn columns<S, T: Term>(out: &mut [u8], block: &TermBlock<'_>) {
+        let (out, [a, b], param) = (cast_slice_mut::<u8, T::Acc>(out), block.inputs, block.param);
+        assert!(a.rows() == b.rows() && a.columns() == b.columns());
+        for start in strips(a.columns()) {
+            let [mut totals, mut earlier] = [[T::Join::IDENTITY; LANES]; 2];
+            if T::LATER {
+                earlier.copy_from_slice(&cast_slice(block.earlier)[start..][..LANES]);
             }
+            for row in 0..a.rows() {
+                let (a, b) = (&a.row(row)[start..][..LANES], &b.row(row)[start..][..LANES]);
+                for (lane, total) in totals.iter_mut().enumerate() {
+                    *total = T::Join::join(*total, T::term::<S>(a[lane], b[lane], earlier[lane], param));
+                }
+            }
+            out[start..][..LANES].copy_from_slice(&totals);
         }
     }
 }
 
 multiversion! { narrow
-    pub(super) unsafe fn merge<S, A: Copy, J: Join<A>>(into: *mut u8, from: *const u8, len: usize) {
-        for at in 0..len {
-            // SAFETY: both hold `len` accumulators.
-            unsafe {
-                let total = into.cast::<A>().add(at);
-                *total = J::join(*total, *from.cast::<A>().add(at));
-            }
+    pub(super) fn merge<S, A: Pod, J: Join<A>>(into: &mut [u8], from: &[u8]) {
+        for (total, &later) in cast_slice_mut::<u8, A>(into).iter_mut().zip(cast_slice(from)) {
+            *total = J::join(*total, later);
         }
     }
 }
@@ -215,7 +200,7 @@ impl<const PRODUCT: bool> Join<u64> for Wrap<PRODUCT> {
 }
 
 /// A type with extremes to look for.
-pub(super) trait Ordered: Element {
+pub(super) trait Ordered: Element + Pod {
     const LOWEST: Self;
     const HIGHEST: Self;
 
@@ -271,7 +256,7 @@ impl<T: Ordered, const LEAST: bool> Join<T> for Extreme<LEAST> {
 /// The elements themselves.
 pub(super) struct Plain<T, J>(PhantomData<(T, J)>);
 
-impl<T: Element, J: Join<T>> Term for Plain<T, J> {
+impl<T: Element + Pod, J: Join<T>> Term for Plain<T, J> {
     type In = T;
     type Acc = T;
     type Join = J;
@@ -286,7 +271,7 @@ impl<T: Element, J: Join<T>> Term for Plain<T, J> {
 /// The sum of narrow integers, widened on the way.
 pub(super) struct Widened<T>(PhantomData<T>);
 
-impl<T: Element + Into<i64>> Term for Widened<T> {
+impl<T: Pod + Into<i64>> Term for Widened<T> {
     type In = T;
     type Acc = u64;
     type Join = Wrap<false>;

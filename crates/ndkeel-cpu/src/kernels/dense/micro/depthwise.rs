@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::gather::{Load, Source};
+use super::gather::{Load, PlaneReader};
 use crate::kernels::dense::matrix::Matrix;
 use crate::kernels::dense::windows::{TapLoad, Windows};
-use crate::simd::Vector;
+use crate::simd::{Vector, inlined};
 
 /// Some lines of one channel's output. Everything is in the type of the sums.
 pub(crate) struct Plane<'a> {
@@ -20,10 +20,10 @@ pub(crate) struct Plane<'a> {
     pub to: Matrix,
 }
 
-pub(crate) type Convolve = unsafe fn(&Plane<'_>, Source);
+pub(crate) type Convolve = unsafe fn(&Plane<'_>, PlaneReader);
 
 /// Walks down a vector of columns at a time. Its sums take their terms in a stencil's order.
-pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, source: Source) {
+pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, source: PlaneReader) {
     let Plane { windows, input, weights, bias, ref lines, to } = *plane;
     let Windows { input: [height, width], input_steps: [pitch, _], padding, output, .. } = *windows;
     V::enter(
@@ -89,12 +89,6 @@ pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, so
             }
         },
     );
-}
-
-/// A closure may have an attribute only where it is an argument.
-#[inline(always)]
-fn inlined<F>(closure: F) -> F {
-    closure
 }
 
 #[inline(always)]

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::tile::DEPTH_BLOCK;
 use crate::kernels::dense::matrix::{Matrix, Panels};
-use crate::kernels::dense::windows::{Pixels, TapLoad, Windows};
+use crate::kernels::dense::windows::{Interior, Pixels, TapLoad, Windows};
 use crate::simd::{MAX_LANES, Number, Stored, Vector, first_lanes};
 
 /// The channels that share each run of a stencil: enough sums to hide a multiply-add's latency.
@@ -38,7 +38,7 @@ pub(crate) enum Fold {
 }
 
 /// Some output pixels of a few channels, each of which sees one plane of the input.
-pub(crate) struct Stencil<'a> {
+pub(crate) struct StencilCall<'a> {
     pub fold: Fold,
     pub channels: usize,
     /// Those past `channels` must be readable too.
@@ -80,7 +80,7 @@ pub(super) unsafe fn load_any<V: Vector, S: Stored<V>>(
 
 /// How to read an image's planes.
 #[derive(Clone, Copy)]
-pub(crate) struct Source {
+pub(crate) struct PlaneReader {
     pub load_any: LoadAny,
     /// The bytes in an element.
     pub size: isize,
@@ -88,7 +88,7 @@ pub(crate) struct Source {
     pub step: isize,
 }
 
-impl Source {
+impl PlaneReader {
     /// The step for which `V` has loops of its own, or [`ANY_STEP`].
     #[inline(always)]
     fn tuned_step<V: Vector>(self) -> isize {
@@ -109,14 +109,14 @@ pub(super) const fn has_steps<V: Vector>() -> bool {
 /// A run's lanes, made ready to load from many places.
 #[derive(Clone, Copy)]
 pub(super) struct Load<V: Vector, const STEP: usize> {
-    source: Source,
+    source: PlaneReader,
     lanes: u32,
     masks: [V::Mask; 2],
 }
 
 impl<V: Vector, const STEP: usize> Load<V, STEP> {
     #[inline(always)]
-    pub(super) unsafe fn new(run: TapLoad, source: Source) -> Self {
+    pub(super) unsafe fn new(run: TapLoad, source: PlaneReader) -> Self {
         let bits = if STEP == 2 { run.spread } else { run.lanes.into() };
         Self { source, lanes: run.lanes.into(), masks: [V::mask(bits), V::mask(bits >> V::LANES)] }
     }
@@ -144,7 +144,40 @@ impl<V: Vector, const STEP: usize> Load<V, STEP> {
     }
 }
 
-pub(super) unsafe fn patches<V: Vector>(patches: &Patches<'_>, source: Source) {
+/// Away from the padding to either side, every vector finds each row of the patches at the same
+/// distance from itself.
+struct Distances {
+    /// Each row's number and distance. Those that lie in the image come first.
+    rows: [(isize, isize); DEPTH_BLOCK],
+    inside: usize,
+    /// The rows of the window that lie in the image, once the rest is filled in.
+    down: Option<Range<usize>>,
+}
+
+impl Distances {
+    #[inline(always)]
+    fn prepare(&mut self, patches: &Patches<'_>, down: &Range<usize>) {
+        if self.down.as_ref() != Some(down) {
+            self.fill(patches, down);
+        }
+    }
+
+    fn fill(&mut self, Patches { windows, planes, rows, .. }: &Patches<'_>, down: &Range<usize>) {
+        let (mut inside, mut outside) = (0, rows.len());
+        for (row, (channel, tap)) in (0..).zip(windows.taps_of(rows.clone())) {
+            if down.contains(&tap[0]) {
+                let distance = (channel as isize * planes.row).wrapping_add(windows.distance(tap));
+                (self.rows[inside], inside) = ((row, distance), inside + 1);
+            } else {
+                outside -= 1;
+                self.rows[outside].0 = row;
+            }
+        }
+        (self.inside, self.down) = (inside, Some(down.clone()));
+    }
+}
+
+pub(super) unsafe fn patches<V: Vector>(patches: &Patches<'_>, source: PlaneReader) {
     if const { has_steps::<V>() } {
         match source.tuned_step::<V>() {
             1 => return patches_by::<V, 1>(patches, source),
@@ -156,31 +189,40 @@ pub(super) unsafe fn patches<V: Vector>(patches: &Patches<'_>, source: Source) {
 }
 
 #[inline(always)]
-unsafe fn patches_by<V: Vector, const STEP: usize>(patches: &Patches<'_>, source: Source) {
+unsafe fn patches_by<V: Vector, const STEP: usize>(patches: &Patches<'_>, source: PlaneReader) {
     let Patches { windows, planes, ref rows, ref pixels, to } = *patches;
     let (taps, depth, image) = (windows.taps(), rows.len(), planes.start.cast_const());
-    // Away from the padding, every vector finds each row at the same distance from itself.
-    let mut distances = [0; DEPTH_BLOCK];
+    let mut table = Distances { rows: [(0, 0); DEPTH_BLOCK], inside: 0, down: None };
     let tabled = pixels.len() > V::LANES && depth <= DEPTH_BLOCK;
-    if tabled {
-        for (distance, (channel, tap)) in distances.iter_mut().zip(windows.taps_of(rows.clone())) {
-            *distance = (channel as isize * planes.row).wrapping_add(windows.distance(tap));
-        }
-    }
     V::enter(
         #[inline(always)]
         || {
             let (mut seen, mut runs) = (Pixels::default(), [TapLoad::default(); MAX_LANES]);
+            let mut interior: Option<Interior> = None;
             for column in (0..pixels.len()).step_by(V::LANES) {
-                let first = pixels.start + column;
-                seen.place(windows, first..pixels.end.min(first + V::LANES));
+                let vector =
+                    pixels.start + column..pixels.end.min(pixels.start + column + V::LANES);
+                interior.take_if(|it| it.vectors == 0 || vector.len() < V::LANES);
+                if interior.is_none() {
+                    seen.place(windows, vector);
+                    interior = if tabled { seen.interior(windows) } else { None };
+                }
                 let top = to.column::<V::Lane>(column, V::PANEL);
                 let place = |row: usize| top.offset(row as isize * to.first.row);
-                if let Some(run) = seen.inside().filter(|_| tabled) {
-                    let load = Load::<V, STEP>::new(run, source);
-                    for (row, distance) in distances[..depth].iter().enumerate() {
-                        load.at(image, run.offset + distance).store(place(row));
+                if let Some(Interior { first, vectors, down }) = &mut interior {
+                    let (load, offset) = (Load::<V, STEP>::new(*first, source), first.offset);
+                    table.prepare(patches, down);
+                    let (pitch, (inside, outside)) =
+                        (to.first.row, table.rows[..depth].split_at(table.inside));
+                    for &(row, distance) in inside {
+                        load.at(image, offset.wrapping_add(distance))
+                            .store(top.offset(row * pitch));
                     }
+                    for &(row, _) in outside {
+                        V::zero().store(top.offset(row * pitch));
+                    }
+                    first.offset = offset.wrapping_add(source.step.wrapping_mul(V::LANES as isize));
+                    *vectors -= 1;
                     continue;
                 }
                 // Rows `taps` apart differ only in their channel, so they share their runs.
@@ -206,7 +248,7 @@ unsafe fn patches_by<V: Vector, const STEP: usize>(patches: &Patches<'_>, source
     );
 }
 
-pub(super) unsafe fn stencil<V: Vector>(stencil: &Stencil<'_>, source: Source) {
+pub(super) unsafe fn stencil<V: Vector>(stencil: &StencilCall<'_>, source: PlaneReader) {
     let max = matches!(stencil.fold, Fold::Max);
     if const { has_steps::<V>() } {
         match (source.tuned_step::<V>(), max) {
@@ -225,10 +267,10 @@ pub(super) unsafe fn stencil<V: Vector>(stencil: &Stencil<'_>, source: Source) {
 
 #[inline(always)]
 unsafe fn stencil_by<V: Vector, const STEP: usize, const MAX: bool>(
-    stencil: &Stencil<'_>,
-    source: Source,
+    stencil: &StencilCall<'_>,
+    source: PlaneReader,
 ) {
-    let Stencil { fold, channels, planes, runs, pixels, to } = *stencil;
+    let StencilCall { fold, channels, planes, runs, pixels, to } = *stencil;
     V::enter(
         #[inline(always)]
         || {
@@ -249,6 +291,10 @@ unsafe fn stencil_by<V: Vector, const STEP: usize, const MAX: bool>(
                     let (load, weights) =
                         (Load::<V, STEP>::new(run, source), biases.add(1 + (run.tap & taps)));
                     for (channel, sum) in sums.iter_mut().enumerate() {
+                        // An image has few channels, and need not pay for eight.
+                        if channel == STENCIL_CHANNELS / 2 && channels <= channel {
+                            break;
+                        }
                         let seen = load.at(planes[channel], run.offset);
                         *sum = match MAX {
                             true => sum.max(seen.select(V::mask(run.lanes.into()), lowest)),

@@ -4,6 +4,7 @@
 //!
 //! Every function here needs a processor with its vector's instruction set, which
 //! [`Routines::new`] sees to, and matrices that are valid over the extents it is given.
+#![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 mod copy;
 mod depthwise;
@@ -18,7 +19,7 @@ use ndkeel_core::{DType, Element};
 
 pub(super) use self::depthwise::{Convolve, Plane};
 use self::gather::LoadAny;
-pub(super) use self::gather::{Fold, Patches, STENCIL_CHANNELS, Source, Stencil};
+pub(super) use self::gather::{Fold, Patches, PlaneReader, STENCIL_CHANNELS, StencilCall};
 pub(super) use self::tile::{Ahead, Block, DEPTH_BLOCK, TILE_ROWS};
 use self::winograd::Transforms;
 use super::matrix::{Matrix, Panels};
@@ -37,8 +38,8 @@ pub(super) struct Routines {
     halves: Option<[Readers; 2]>,
     pub row_times_columns: unsafe fn(&Block),
     pub dots: unsafe fn(&Matrix, [usize; 2], *const u8, *mut u8),
-    pub patches: unsafe fn(&Patches<'_>, Source),
-    pub stencil: unsafe fn(&Stencil<'_>, Source),
+    pub patches: unsafe fn(&Patches<'_>, PlaneReader),
+    pub stencil: unsafe fn(&StencilCall<'_>, PlaneReader),
     /// For strides of one and of two.
     pub depthwise: Option<[Convolve; 2]>,
     pub winograd: Transforms,

@@ -153,13 +153,19 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
 
     let mut sums = [[V::zero(); ACROSS]; ROWS];
     if EDGE == WHOLE && ROWS == TILE_ROWS {
+        // A sweep's tiles share the fetching of the next strip. The narrowest sweep has a column
+        // for each four bytes of a strip's row.
+        let (size, line) = (size_of::<V::Lane>(), LINE / size_of::<V::Lane>());
+        let (first, share) = (column * (size / 4), V::PANEL * (size / 4));
         for (row, factors) in rows.into_iter().enumerate() {
-            prefetch_line(
-                block.sums.element::<V::Lane>(row, 0).wrapping_add(column + V::PANEL - 1),
-            );
-            // A sweep's tiles share the fetching of the next strip.
+            let sums = block.sums.element::<V::Lane>(row, 0);
+            for at in (0..V::PANEL).step_by(line) {
+                prefetch_line(sums.wrapping_add(column + V::PANEL - 1 - at));
+            }
             let next = factors.wrapping_offset(ROWS as isize * left.row);
-            prefetch_line(next.wrapping_add(column));
+            for at in (0..share).step_by(line) {
+                prefetch_line(next.wrapping_add((first + at) % DEPTH_BLOCK));
+            }
         }
     }
     let mut terms = panels.column::<S>(column, V::PANEL).cast_const();

@@ -14,8 +14,9 @@ pub(crate) struct Transforms {
     pub filter: unsafe fn(Matrix, usize, Matrix),
     /// From 4×4 to 4×4. A matrix's `column` is the step between vectors.
     pub input: unsafe fn(Matrix, usize, Matrix),
-    /// From 4×4 to two rows of pixels that are twice as long, adding the bias if it is not null.
-    pub output: unsafe fn(Matrix, usize, *const u8, Matrix),
+    /// From 4×4 to two rows of pixels that are twice as long, adding the bias if it is not null. It
+    /// gives false if some pixel may not be finite.
+    pub output: unsafe fn(Matrix, usize, *const u8, Matrix) -> bool,
 }
 
 impl Transforms {
@@ -105,11 +106,12 @@ unsafe fn input<V: Vector>(from: Matrix, vectors: usize, to: Matrix) {
     );
 }
 
-unsafe fn output<V: Vector>(from: Matrix, len: usize, bias: *const u8, to: Matrix) {
+unsafe fn output<V: Vector>(from: Matrix, len: usize, bias: *const u8, to: Matrix) -> bool {
     V::enter(
         #[inline(always)]
         || {
             let bias = V::splat(bias.cast::<V::Lane>().as_ref().copied().unwrap_or_default());
+            let mut total = V::zero();
             for at in (0..len).step_by(V::LANES) {
                 let square = both_ways(
                     #[inline(always)]
@@ -117,12 +119,15 @@ unsafe fn output<V: Vector>(from: Matrix, len: usize, bias: *const u8, to: Matri
                     #[inline(always)]
                     |[a, b, c, d]| [a.add(b).add(c), minus(minus(b, c), d)],
                 );
+                let [[a, b], [c, d]] = square;
+                total = total.add(a.add(b).add(c.add(d)));
                 for (line, [even, odd]) in square.into_iter().enumerate() {
                     let [first, second] = even.add(bias).interleave(odd.add(bias));
                     first.store(to.element(line, 2 * at));
                     second.store(to.element(line, 2 * at + V::LANES));
                 }
             }
+            total.sum().to_f64().is_finite()
         },
-    );
+    )
 }
