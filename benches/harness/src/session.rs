@@ -132,6 +132,8 @@ pub(crate) fn agree(expected: &[Vec<f64>], mut found: &[f64], slack: f64) -> Res
     for (n, result) in expected.iter().enumerate() {
         let finite = result.iter().filter(|x| x.is_finite());
         let mean = finite.map(|x| x.abs()).sum::<f64>() / result.len() as f64;
+        // Only a lone element has no neighbours from which to take a size.
+        let slack = if result.len() == 1 || slack.is_infinite() { slack } else { 0.0 };
         for (&ours, &theirs) in result.iter().zip(found) {
             let near = (ours - theirs).abs() <= TOLERANCE * (ours.abs() + mean) + slack;
             let fine = near && ours.is_finite() || ours == theirs;

@@ -29,7 +29,8 @@ pub(crate) struct Work {
     pub(crate) mode: Mode,
     /// The inputs that ndkeel takes as constants.
     pub(crate) frozen: Vec<usize>,
-    /// An absolute difference that results may have, beyond the usual relative one.
+    /// An absolute difference that a result of one element may have, beyond the usual relative one.
+    /// If it is infinite, no values are compared.
     pub(crate) slack: f64,
     draws: u64,
 }

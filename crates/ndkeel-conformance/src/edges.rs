@@ -14,8 +14,8 @@ const PAST_FLOAT32: usize = (1 << 24) + (1 << 19);
 /// More elements than 65,535 workgroups of 256 hold.
 const PAST_ONE_DISPATCH: usize = 65_535 * 256 + 3;
 
-/// The steps of error that an answer may have: what the table allows a sum of millions of terms.
-const STEPS: f64 = 12.0;
+/// The steps of error that a known answer may have: the few roundings of a short formula.
+const STEPS: f64 = 4.0;
 
 /// Makes tensors of a case's dtype.
 #[derive(Clone, Copy)]
@@ -78,7 +78,6 @@ const EDGES: &[Edge] = &[
     (Op::VECDOT, F16, "past what it can count", |m| m.ones(&[5000])?.vecdot(&m.ones(&[5000])?, 0), &[5000.0]),
     (Op::MATMUL, F16, "past what it can count", |m| m.ones(&[2, 5000])?.matmul(&m.ones(&[5000, 2])?), &[5000.0; 4]),
     (Op::SUM, F32, "past what it can count", |m| m.ones(&[PAST_FLOAT32])?.sum(..), &[PAST_FLOAT32 as f64]),
-    (Op::VECDOT, F32, "of a million terms", |m| m.ones(&[1 << 20])?.vecdot(&m.of(&[0.1])?, 0), &[104_857.6]),
     (Op::VAR, F32, "around a large mean", |m| m.of(&[99_999.0, 100_001.0, 99_999.0, 100_001.0])?.var(.., 0.0), &[1.0]),
     (Op::LAYER_NORM, F32, "around a large mean", |m| m.of(&[99_998.0, 100_002.0])?.layer_norm(&m.ones(&[2])?, &m.ones(&[2])?, 12.0), &[0.5, 1.5]),
 
@@ -136,6 +135,16 @@ pub(crate) fn run(suite: &mut Suite<'_>) {
             let want = Array::list(got.dtype, &want.iter().map(near).collect::<Vec<_>>());
             let flat = [got.data.len()];
             Ok(precision.compare(&got.reshape(&flat), &want)?)
+        });
+    }
+    // The one long sum whose terms are not whole numbers. It gets the bound of any other sum.
+    if options.covers(Op::VECDOT, F32) {
+        suite.case((Some(Op::VECDOT), F32), "of a million terms", |_| {
+            let (make, terms) = (Make { rt, dtype: F32 }, 1 << 20);
+            let got = download(&make.ones(&[terms])?.vecdot(&make.of(&[0.1])?, 0)?)?;
+            let term = Real::exact(0.1f32.into(), precision.unit(F32)) * 1.0;
+            let want = Array::list(F32, &[Real::sum(std::iter::repeat_n(term, terms))]);
+            Ok(precision.compare(&got.reshape(&[1]), &want)?)
         });
     }
 }

@@ -34,8 +34,9 @@ pub(super) fn add(rows: &mut Rows) {
 
 /// 21 kinds of op over three dtypes, on matrices of 16 to 1,024 elements. Every result is kept.
 pub(super) fn write(w: &mut Work) {
-    // A reduction's one element may be what is left after nearly equal terms cancel.
-    w.slack = 1e-4;
+    // A reduction's one element may be what is left after nearly equal terms cancel. It has at most
+    // 1,024 of them, and each may carry one rounding of a number up to 1.5, the greatest input.
+    w.slack = 1024.0 * 1.5 * f64::from(f32::EPSILON) / 2.0;
     for _ in 0..JOBS / DEPTH {
         let dtype = [F32, F32, F64, I32][w.draw(4)];
         let len = w.draw_size(16, 1024);

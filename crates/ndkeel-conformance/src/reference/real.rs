@@ -79,7 +79,9 @@ impl Real {
         -(-self).max(-other.into())
     }
 
-    /// The sum, with room for any blocked or pairwise order, and for a plain loop of some thousands.
+    /// The sum. Adding `n` terms pairwise errs by at most `log2(n)` roundings of the sum of their
+    /// sizes. It allows half a step for each, and a step is at least eight roundings, which leaves
+    /// room for blocks that are added up in a loop.
     pub(crate) fn sum(terms: impl IntoIterator<Item = Self>) -> Self {
         let (mut total, mut lost, mut size, mut error, mut unit) = (0.0f64, 0.0, 0.0, 0.0, 0.0f64);
         let mut count = 0.0f64;
