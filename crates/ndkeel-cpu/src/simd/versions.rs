@@ -32,7 +32,7 @@ pub(crate) use dispatch;
 ///
 /// `fn name<S, T: Bound; N: usize>(arguments) -> R { body }` defines
 /// `fn name<T: Bound, const N: usize>(level: Level) -> fn(arguments) -> R`, and likewise for an
-/// `unsafe fn`. The body sees `S`, a [`Simd`]. Only code inlined into it gets the level's
+/// `unsafe fn`. The body sees `S`, a `Simd`. Only code inlined into it gets the level's
 /// instructions, so what it calls must be `#[inline(always)]`.
 ///
 /// After a leading `narrow`, AVX-512 machines use the AVX2 version. That saves build time on loops

@@ -41,7 +41,10 @@ impl Kernel for Single {
         let (inputs, out) = unsafe {
             let rows =
                 |(start, pitch): (Ptr, _)| Rows::new(start.0, pitch, self.sizes[0], self.shape);
-            (self.inputs.map(rows), from_raw_parts_mut(self.out.0, self.results * self.sizes[1]))
+            (
+                [rows(self.inputs[0]), rows(self.inputs[1])],
+                from_raw_parts_mut(self.out.0, self.results * self.sizes[1]),
+            )
         };
         (self.fold)(out, &TermBlock { inputs, earlier: &[], position: 0, param: 0.0 });
         Ok(())
