@@ -30,13 +30,16 @@ struct DLManagedTensorVersioned;
 // The field `tensor`.
 #define NDKEEL_ARG_TENSOR 6
 
+// The field `tensor`, which holds an integer parameter or another extent.
+#define NDKEEL_ARG_EXTENT 7
+
 // The most axes that a tensor may have.
 #define NDKEEL_MAX_RANK 32
 
 // `NDKEEL_OK`, or the kind of error. Later versions may add kinds.
 typedef int32_t ndkeel_status;
 
-// A runtime, a tensor or a plan. Zero is none, and no number is used twice.
+// A runtime, a tensor, an extent or a plan. Zero is none, and no number is used twice.
 typedef uint64_t ndkeel_handle;
 
 // One argument of a call by name. Only the fields that `kind` names are read.
@@ -51,7 +54,7 @@ typedef struct ndkeel_arg {
   double real;
   // Text.
   const char *text;
-  // A tensor.
+  // A tensor or an extent.
   ndkeel_handle tensor;
   // A list's items.
   const struct ndkeel_arg *items;
@@ -196,10 +199,33 @@ ndkeel_status ndkeel_tensor_from_dlpack(ndkeel_handle runtime,
                                         struct DLManagedTensorVersioned *managed,
                                         ndkeel_handle *tensor);
 
+// Makes an integer parameter, which starts at `least`. It is an extent: as an `NDKEEL_ARG_EXTENT`
+// it can be an operand, a size, or the start or length of `narrow`, and a recorded plan follows it.
+ndkeel_status ndkeel_integer_new(ndkeel_handle runtime,
+                                 size_t least,
+                                 size_t most,
+                                 ndkeel_handle *extent);
+
+// Changes an integer parameter, within its bounds, for every later call and launch.
+ndkeel_status ndkeel_integer_set(ndkeel_handle integer, size_t value);
+
+// Makes an extent of a constant value.
+ndkeel_status ndkeel_extent_constant(int64_t value, ndkeel_handle *extent);
+
+// Makes the extent `left OPERATION right`, for `'+'`, `'-'`, `'*'`, or `'/'`, which rounds down.
+ndkeel_status ndkeel_extent_combine(ndkeel_handle left,
+                                    char operation,
+                                    ndkeel_handle right,
+                                    ndkeel_handle *extent);
+
+// Gives the extent of one axis of a tensor. While recording, it follows the tensor's parameters,
+// and `ndkeel_tensor_describe` of such a tensor fails the recording.
+ndkeel_status ndkeel_tensor_extent(ndkeel_handle tensor, int64_t axis, ndkeel_handle *extent);
+
 // Gives up a handle. What other objects still need stays alive, so any order will do.
 ndkeel_status ndkeel_release(ndkeel_handle handle);
 
-// Calls `ops(user)` once, and records every op that it makes on this runtime and thread, running
+// Calls `ops(user)` once, and records every op that it makes on this thread, running
 // none. Tensors that it makes and does not release are the results of each launch. If it gives
 // anything but `NDKEEL_OK`, there is no plan. It must return, not throw or jump out.
 ndkeel_status ndkeel_record(ndkeel_handle runtime,

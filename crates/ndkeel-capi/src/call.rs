@@ -23,6 +23,8 @@ pub const NDKEEL_ARG_TEXT: i32 = 4;
 pub const NDKEEL_ARG_LIST: i32 = 5;
 /// The field `tensor`.
 pub const NDKEEL_ARG_TENSOR: i32 = 6;
+/// The field `tensor`, which holds an integer parameter or another extent.
+pub const NDKEEL_ARG_EXTENT: i32 = 7;
 
 /// The most values in one call, so that lists which contain themselves are refused quickly.
 const MOST_VALUES: usize = 1 << 24;
@@ -41,7 +43,7 @@ pub struct ndkeel_arg {
     pub real: f64,
     /// Text.
     pub text: *const c_char,
-    /// A tensor.
+    /// A tensor or an extent.
     pub tensor: ndkeel_handle,
     /// A list's items.
     pub items: *const ndkeel_arg,
@@ -122,6 +124,7 @@ unsafe fn value(arg: &ndkeel_arg, depth: usize, budget: &mut usize) -> Result<Va
             Value::List(items.map(|item| value(item, depth + 1, budget)).collect::<Result<_>>()?)
         },
         NDKEEL_ARG_TENSOR => handles::tensor(arg.tensor)?.as_ref().into(),
+        NDKEEL_ARG_EXTENT => crate::extent::dim(arg.tensor)?.into(),
         kind => return Err(error!(Argument, "{kind} is not a kind of argument")),
     })
 }

@@ -21,6 +21,7 @@
 
 mod call;
 mod dlpack;
+mod extent;
 mod handles;
 mod plan;
 mod pointers;
@@ -30,6 +31,7 @@ mod tensor;
 
 pub use call::*;
 pub use dlpack::{ndkeel_tensor_from_dlpack, ndkeel_tensor_to_dlpack};
+pub use extent::*;
 pub use handles::{ndkeel_handle, ndkeel_release};
 pub use plan::*;
 pub use runtime::*;

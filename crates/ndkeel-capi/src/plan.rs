@@ -19,7 +19,7 @@ enum Launchable {
     Packed(Mutex<Batch>),
 }
 
-/// Calls `ops(user)` once, and records every op that it makes on this runtime and thread, running
+/// Calls `ops(user)` once, and records every op that it makes on this thread, running
 /// none. Tensors that it makes and does not release are the results of each launch. If it gives
 /// anything but `NDKEEL_OK`, there is no plan. It must return, not throw or jump out.
 #[unsafe(no_mangle)]

@@ -63,6 +63,39 @@ static void calls_and_plans(void) {
     OK(ndkeel_release(plan));
 }
 
+#define INTEGER(value) {.kind = NDKEEL_ARG_INTEGER, .integer = (value)}
+#define EXTENT(handle) {.kind = NDKEEL_ARG_EXTENT, .tensor = (handle)}
+
+/* result = sum(x[:, :n + 1], axis=1) / (n + 1) */
+static ndkeel_status leading_means(void *n) {
+    ndkeel_handle one, length, head, columns, sums;
+    OK(ndkeel_extent_constant(1, &one));
+    OK(ndkeel_extent_combine(*(ndkeel_handle *)n, '+', one, &length));
+    EXPECT(ndkeel_extent_combine(one, '%', one, &length) == NDKEEL_ERROR_ARGUMENT);
+    OK(ndkeel_call(rt, "narrow", (ndkeel_arg[]){TENSOR(x), INTEGER(1), INTEGER(0), EXTENT(length)}, 4, &head));
+    OK(ndkeel_tensor_extent(head, 1, &columns));
+    OK(ndkeel_call(rt, "sum", (ndkeel_arg[]){TENSOR(head), INTEGER(1)}, 2, &sums));
+    OK(ndkeel_call(rt, "divide", (ndkeel_arg[]){TENSOR(sums), EXTENT(columns)}, 2, &result));
+    ndkeel_handle made[] = {one, length, head, columns, sums};
+    for (size_t k = 0; k < 5; k++) OK(ndkeel_release(made[k]));
+    return NDKEEL_OK;
+}
+
+static void a_parameter(void) {
+    ndkeel_handle n, plan;
+    OK(ndkeel_integer_new(rt, 0, 2, &n));
+    OK(ndkeel_record(rt, leading_means, &n, &plan));
+    OK(ndkeel_plan_launch(plan));
+    expect_pair(result, 1, 4);
+    OK(ndkeel_integer_set(n, 1));
+    OK(ndkeel_plan_launch(plan));
+    expect_pair(result, 1.5, 4.5);
+    EXPECT(ndkeel_integer_set(n, 3) == NDKEEL_ERROR_ARGUMENT);
+    OK(ndkeel_release(plan));
+    OK(ndkeel_release(n));
+    OK(ndkeel_release(result));
+}
+
 static void a_packed_surface(void) {
     int64_t words[] = {
         0x46536c65656b646e, 1, 1,
@@ -129,6 +162,7 @@ int main(int argc, char **argv) {
     OK(ndkeel_runtime_seed(rt, 1));
     float values[] = {1, 2, 3, 4, 5, 6};
     OK(ndkeel_tensor_new(rt, NDKEEL_FLOAT32, (size_t[]){2, 3}, 2, values, sizeof values, &x));
+    a_parameter();
     calls_and_plans();
     a_packed_surface();
     mistakes();
