@@ -276,3 +276,22 @@ fn what_cannot_be_honoured_is_refused_by_name() {
     list_modules(&model, &["StaticEmbedding"]);
     fails(&args, "StaticEmbedding");
 }
+
+#[test]
+fn one_short_plan_serves_any_number_of_lines() {
+    let model = bert();
+    let recorded = |lines: usize| {
+        model.write("in.txt", "c d e\nf\n".repeat(lines / 2));
+        let mut embed = std::process::Command::new(EMBED);
+        let arguments = ["in.txt", "-o", "out.npy", "--model", ".", "--device", "cpu", "--explain"];
+        let output = embed.args(arguments).current_dir(model.path(".")).output().unwrap();
+        let text = String::from_utf8(output.stderr).unwrap();
+        text.split("(recorded ")
+            .skip(1)
+            .map(|it| it.split(',').next().unwrap().parse().unwrap())
+            .collect::<Vec<usize>>()
+    };
+    let few = recorded(2);
+    assert!(few.len() == 1 && few[0] < 2 * 12 + 16, "{few:?}");
+    assert_eq!(recorded(400), few);
+}

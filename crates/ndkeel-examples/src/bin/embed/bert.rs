@@ -1,13 +1,12 @@
 //! A BERT encoder and its pooling. There is no padding: the tokens of all sentences are the rows
 //! of one matrix, and only attention and pooling know where a sentence ends.
 
-use std::ops::Range;
-
 use anyhow::ensure;
-use ndkeel::{DType::F32, Result, Tensor};
+use ndkeel::{Result, Tensor};
 use ndkeel_examples::{Activation, LayerNorm, Linear, Settings, Weights, activation};
 
 use crate::head::Head;
+use crate::ragged::Ragged;
 
 pub(crate) struct Bert {
     words: Tensor,
@@ -59,9 +58,9 @@ impl Bert {
         Ok(bert)
     }
 
-    /// The length of an embedding.
-    pub(crate) fn width(&self) -> Result<usize> {
-        self.head.width(self.words.dim(1)?)
+    /// The length of a token's vector.
+    pub(crate) fn hidden(&self) -> Result<usize> {
+        self.words.dim(1)
     }
 
     /// The most tokens in a sentence.
@@ -69,24 +68,14 @@ impl Bert {
         self.positions.dim(0)
     }
 
-    /// One row for each sentence of token ids.
-    pub(crate) fn forward(&self, sentences: &[Vec<u32>]) -> Result<Tensor> {
-        let (mut ids, mut positions, mut spans) = (Vec::new(), Vec::new(), Vec::new());
-        for sentence in sentences {
-            spans.push(ids.len()..ids.len() + sentence.len());
-            ids.extend(sentence.iter().map(|&id| id as i32));
-            positions.extend(0..sentence.len() as i32);
-        }
-        let rt = self.words.runtime();
-        let rows =
-            |table: &Tensor, indices: &[i32]| table.take(&rt.tensor(indices, [indices.len()])?, 0);
-
-        let mut x =
-            self.norm.forward(&(rows(&self.words, &ids)? + rows(&self.positions, &positions)?)?)?;
+    /// One row for each sentence. `mixed` is room for a vector for each token.
+    pub(crate) fn forward(&self, batch: &Ragged, mixed: &Tensor) -> Result<Tensor> {
+        let x = (self.words.take(&batch.ids, 0)? + self.positions.take(&batch.positions, 0)?)?;
+        let mut x = self.norm.forward(&x)?;
         for layer in &self.layers {
-            x = layer.forward(&x, &spans)?;
+            x = layer.forward(&x, &batch.offsets, mixed)?;
         }
-        self.head.forward(&x, &spans)
+        self.head.forward(&x, batch)
     }
 }
 
@@ -109,17 +98,13 @@ impl Layer {
         Ok(layer)
     }
 
-    fn forward(&self, x: &Tensor, sentences: &[Range<usize>]) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, offsets: &Tensor, mixed: &Tensor) -> Result<Tensor> {
         // A view as [heads, tokens, width].
-        let heads = |x: &Tensor| x.reshape([x.dim(0)? as i64, self.heads, -1])?.transpose(0, 1);
+        let heads = |x: &Tensor| x.reshape((x.extent(0)?, self.heads, -1))?.transpose(0, 1);
         let (query, key) = (heads(&self.query.forward(x)?)?, heads(&self.key.forward(x)?)?);
-        let (value, mixed) = (heads(&self.value.forward(x)?)?, x.runtime().zeros(x.shape(), F32)?);
-        for sentence in sentences {
-            let own = |x: &Tensor| x.at((.., sentence.clone()));
-            let out = own(&heads(&mixed)?)?;
-            own(&query)?.out(&out).attention(&own(&key)?, &own(&value)?, None, false, None)?;
-        }
-        let x = self.merge_norm.forward(&(self.merge.forward(&mixed)? + x)?)?;
+        let value = heads(&self.value.forward(x)?)?;
+        query.out(&heads(mixed)?).segment_attention(&key, &value, offsets, false, None)?;
+        let x = self.merge_norm.forward(&(self.merge.forward(mixed)? + x)?)?;
         let hidden = (self.activation)(&self.up.forward(&x)?)?;
         self.down_norm.forward(&(self.down.forward(&hidden)? + x)?)
     }

@@ -1,11 +1,11 @@
 //! From the vectors of a sentence's tokens to its embedding: the modules that follow the
 //! transformer in a sentence-transformers model.
 
-use std::ops::Range;
-
 use anyhow::ensure;
 use ndkeel::{DType::F32, Keep, Result, Runtime, Tensor};
 use ndkeel_examples::{Activation, ModelFiles, Settings};
+
+use crate::ragged::Ragged;
 
 #[derive(Clone, Copy)]
 enum Pooling {
@@ -99,26 +99,24 @@ impl Head {
         check_wiring(settings)
     }
 
-    /// The length of an embedding, given that of a token's vector.
-    pub(crate) fn width(&self, token: usize) -> Result<usize> {
-        let width =
-            self.steps.iter().try_fold(token * self.poolings.len(), |width, step| match step {
-                Step::Dense { weight, .. } => weight.dim(0),
-                Step::Normalize => Ok(width),
-            });
-        Ok(width?.min(self.columns))
-    }
-
-    /// One row for each span of the rows of `tokens`.
-    pub(crate) fn forward(&self, tokens: &Tensor, spans: &[Range<usize>]) -> Result<Tensor> {
-        let (modes, width) = (self.poolings.len(), tokens.dim(1)?);
-        let pooled = tokens.runtime().zeros([spans.len(), modes, width], F32)?;
-        for (n, span) in spans.iter().enumerate().filter(|it| !it.1.is_empty()) {
-            for (mode, pooling) in self.poolings.iter().enumerate() {
-                pooling.apply(&tokens.at(span.clone())?, &pooled.at((n, mode))?)?;
+    /// One row for each sentence of the rows of `tokens`. An empty sentence pools to zeros.
+    pub(crate) fn forward(&self, tokens: &Tensor, batch: &Ragged) -> Result<Tensor> {
+        let (starts, ends) = (batch.offsets.at(..-1)?, batch.offsets.at(1..)?);
+        let counts = (&ends - &starts)?.astype(F32)?.expand_dims(1)?;
+        let pool = |pooling: &Pooling| match pooling {
+            Pooling::First => tokens.take(&starts.minimum(tokens.extent(0)? - 1)?, 0),
+            Pooling::Last => tokens.take(&(&ends - 1)?, 0),
+            Pooling::Max => tokens.segment_max(&batch.offsets, 0),
+            Pooling::Mean => tokens.segment_mean(&batch.offsets, 0),
+            Pooling::SumOverRoot => tokens.segment_sum(&batch.offsets, 0)? / counts.sqrt()?,
+            Pooling::Weighted => {
+                let weights = (&batch.positions + 1)?.astype(F32)?.expand_dims(1)?;
+                let total = weights.segment_sum(&batch.offsets, 0)?;
+                (tokens * weights)?.segment_sum(&batch.offsets, 0)? / total
             }
-        }
-        let mut x = pooled.reshape([spans.len(), modes * width])?;
+        };
+        let pooled = self.poolings.iter().map(pool).collect::<Result<Vec<_>>>()?;
+        let mut x = counts.greater(0)?.select(Tensor::concat(&pooled, 1)?, 0)?;
         for step in &self.steps {
             x = match step {
                 Step::Dense { weight, bias, activation } => {
@@ -127,7 +125,7 @@ impl Head {
                 Step::Normalize => unit_rows(&x),
             }?;
         }
-        x.narrow(1, 0, self.width(width)?)
+        x.narrow(1, 0, x.dim(1)?.min(self.columns))
     }
 }
 
@@ -137,22 +135,4 @@ fn check_wiring(settings: &Settings) -> anyhow::Result<()> {
 
 pub(crate) fn unit_rows(x: &Tensor) -> Result<Tensor> {
     x / x.vector_norm(Keep(-1), 2.0)?.maximum(1e-12)?
-}
-
-impl Pooling {
-    fn apply(self, tokens: &Tensor, out: &Tensor) -> Result<()> {
-        let count = tokens.dim(0)?;
-        match self {
-            Self::First => out.assign(tokens.at(0)?),
-            Self::Last => out.assign(tokens.at(-1)?),
-            Self::Max => tokens.out(out).max(0).map(drop),
-            Self::Mean => tokens.out(out).mean(0).map(drop),
-            Self::SumOverRoot => out.assign((tokens.sum(0)? / (count as f64).sqrt())?),
-            Self::Weighted => {
-                let total = (count * (count + 1) / 2) as f32;
-                let shares: Vec<_> = (1..=count).map(|n| n as f32 / total).collect();
-                out.assign(tokens.runtime().tensor(&shares, [count])?.matmul(tokens)?)
-            }
-        }
-    }
 }
