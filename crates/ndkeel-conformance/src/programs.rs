@@ -2,9 +2,10 @@
 //!
 //! A random program reads and writes overlapping views of a few tensors, so the planner has chains
 //! to fuse, waves to find, results to drop and hazards to respect. It runs one job at a time and as
-//! a plan, twice each. On the CPU's own kernels the bits must be equal.
+//! a plan, twice each. In every other program the views follow three parameters, which change
+//! between the two. On the CPU's own kernels the bits must be equal.
 
-use ndkeel::{DType, Engine, Op, Result, Runtime, Tensor, Value};
+use ndkeel::{DType, Dim, Engine, Integer, Op, Result, Runtime, Tensor, Value};
 
 use crate::compare::Precision;
 use crate::device::{download, upload};
@@ -52,7 +53,7 @@ pub(crate) fn run(suite: &mut Suite<'_>) {
         let steps: Vec<_> = STEPS.into_iter().filter(|step| usable(step.0)).collect();
         for n in (0..options.cases).filter(|_| !steps.is_empty()) {
             suite.case((None, dtype), format_args!("#{n}"), |dice| {
-                compare(rt, precision, dtype, &steps, dice)
+                compare(rt, precision, dtype, &steps, n % 2 == 1, dice)
             });
         }
     }
@@ -63,6 +64,7 @@ fn compare(
     precision: Precision,
     dtype: DType,
     steps: &[(Op, usize)],
+    free: bool,
     mut dice: Dice,
 ) -> Outcome {
     let side = dice.pick(&[4, 4, 6, 6, 10, 10, 18, 18, 40, 140]);
@@ -76,18 +78,38 @@ fn compare(
     let small = |_: &[usize]| dice.real(-2.0, 2.0) / side as f64;
     let factors = &upload(rt, &Array::build(dtype, &[side, side], small))?;
     let (seed, helped) = (dice.word(), helper_runs(rt));
+    let parameters = [rt.integer(1..=side / 2)?, rt.integer(1..=side / 2)?, rt.integer(0..=side)?];
+    let points = [(); 2].map(|()| {
+        let [a, b] = [(); 2].map(|()| dice.count(1..=side / 2));
+        [a, b, dice.count(0..=side - 2 * (a.max(b)))]
+    });
+    let set = |point: [usize; 3]| parameters.iter().zip(point).try_for_each(|(it, at)| it.set(at));
+    let parameters = free.then_some(&parameters);
     let program = || -> Result<Program<'_>> {
-        let tensors = start.iter().map(|array| upload(rt, array)).collect::<Result<_>>()?;
+        let tensors = start
+            .iter()
+            .map(|array| Ok((upload(rt, array)?, side.into())))
+            .collect::<Result<_>>()?;
         rt.seed(seed);
-        Ok(Program { rt, steps, tensors, mask, factors, dice: dice.clone(), text: Vec::new() })
+        Ok(Program {
+            rt,
+            steps,
+            parameters,
+            tensors,
+            mask,
+            factors,
+            dice: dice.clone(),
+            text: Vec::new(),
+        })
     };
 
     let mut eager = program()?;
+    set(points[0])?;
     eager.clone().run()?;
+    set(points[1])?;
     let want = eager.run()?;
     let (plan, got) = program().and_then(|mut program| rt.record(|| program.run()))?;
-    plan.launch()?;
-    plan.launch()?;
+    points.into_iter().try_for_each(|point| set(point).and_then(|()| plan.launch()))?;
 
     let exact =
         rt.device().engine() == Engine::Cpu && helper_runs(rt) == helped || !dtype.is_float();
@@ -104,8 +126,9 @@ fn compare(
         };
         let compared = precision.compare(&download(got)?, &Array::build(dtype, &want.shape, near));
         let text = || eager.text.join("\n");
-        compared
-            .map_err(|error| format!("{}\nresult {n}, batched against eager: {error}", text()))?;
+        compared.map_err(|error| {
+            format!("{}\nresult {n} at {points:?}, batched against eager: {error}", text())
+        })?;
     }
     Ok(())
 }
@@ -122,7 +145,10 @@ type Named = (Tensor, String);
 struct Program<'a> {
     rt: &'a Runtime,
     steps: &'a [(Op, usize)],
-    tensors: Vec<Tensor>,
+    /// Two sizes and a position.
+    parameters: Option<&'a [Integer; 3]>,
+    /// Square tensors, with their sides.
+    tensors: Vec<(Tensor, Dim)>,
     mask: &'a Tensor,
     /// Numbers small enough that repeated products with them do not grow.
     factors: &'a Tensor,
@@ -134,35 +160,48 @@ impl Program<'_> {
     /// Gives the tensors that it started with, and some of its results. The rest are intermediates.
     fn run(&mut self) -> Result<Vec<Tensor>> {
         let side = self.mask.shape()[0];
-        let sizes = [side, side / 2, side / 2, self.dice.count(1..=side)];
+        let sizes = match self.parameters {
+            Some([a, b, _]) => [a.into(), (a + b + 1) / 2, a + b, (side / 2).into()],
+            None => [side, side / 2, side / 2, self.dice.count(1..=side)].map(Dim::from),
+        };
         let mut size = self.dice.pick(&sizes);
         for _ in 0..self.dice.count(4..=24) {
             size = if self.dice.chance(0.2) { self.dice.pick(&sizes) } else { size };
-            self.step(size)?;
+            self.step(&size)?;
         }
         let (tensors, dice) = (std::mem::take(&mut self.tensors).into_iter(), &mut self.dice);
         Ok(tensors
             .enumerate()
             .filter(|it| it.0 < TENSORS || dice.chance(0.25))
-            .map(|it| it.1)
+            .map(|it| it.1.0)
             .collect())
     }
 
     /// A square view of one of the tensors. The latest whole one is the likeliest, which makes chains.
-    fn square(&mut self, size: usize) -> Result<Named> {
+    fn square(&mut self, size: &Dim) -> Result<Named> {
+        let holds = |side: &Dim, size: Dim| (side - size).bounds().0 >= 0;
         let large: Vec<_> =
-            (0..self.tensors.len()).filter(|&n| self.tensors[n].shape()[0] >= size).collect();
+            (0..self.tensors.len()).filter(|&n| holds(&self.tensors[n].1, size.clone())).collect();
         let n = if self.dice.chance(0.4) { large[large.len() - 1] } else { self.dice.pick(&large) };
-        let (mut view, mut parts) = (self.tensors[n].clone(), Vec::new());
+        let ((mut view, side), mut parts) = (self.tensors[n].clone(), Vec::new());
+        if self.dice.chance(0.15) {
+            let view = view.reshape([-1])?.narrow(0, 0, size * size)?.reshape((size, size))?;
+            return Ok((view, format!("t{n}.flat[:({size})**2]")));
+        }
         for axis in 0..2 {
-            let len = view.dim(axis)?;
-            let step = if 2 * size <= len && self.dice.chance(0.2) { 2 } else { 1 };
-            let spare = len - (size - 1) * step - 1;
-            let anywhere = self.dice.count(0..=spare);
-            let start = self.dice.pick(&[0, spare, anywhere]);
-            let stop = start + (size - 1) * step + 1;
-            view = view.slice(axis, Some(start as i64), Some(stop as i64), step as i64)?;
-            parts.push(format!("{start}:{stop}:{step}"));
+            let step = if holds(&side, size * 2) && self.dice.chance(0.2) { 2 } else { 1 };
+            let len = (size - 1) * step + 1;
+            let spare = &side - &len;
+            let anywhere = self.dice.count(0..=spare.bounds().0 as usize).into();
+            let mut start = self.dice.pick(&[0.into(), spare, anywhere]);
+            // No bound of one parameter says that this fits, so each launch has to check it.
+            if let Some([.., position]) =
+                self.parameters.filter(|_| n < TENSORS && len.fixed().is_none())
+            {
+                start = self.dice.pick(&[start, position.into()]);
+            }
+            view = view.narrow(axis, &start, &len)?.slice(axis, None, None, step)?;
+            parts.push(format!("{start}:{}:{step}", &start + len));
         }
         let text = format!("t{n}[{}]", parts.join(", "));
         Ok(match self.dice.below(10) {
@@ -172,8 +211,8 @@ impl Program<'_> {
         })
     }
 
-    fn step(&mut self, size: usize) -> Result<()> {
-        let ((op, arity), dtype) = (self.dice.pick(self.steps), self.tensors[0].dtype());
+    fn step(&mut self, size: &Dim) -> Result<()> {
+        let ((op, arity), dtype) = (self.dice.pick(self.steps), self.tensors[0].0.dtype());
         let mut inputs = (0..arity).map(|_| self.square(size)).collect::<Result<Vec<_>>>()?;
         let mut out = match self.dice.below(5) {
             0 if arity > 0 => Some(self.dice.pick(&inputs)),
@@ -185,7 +224,8 @@ impl Program<'_> {
         match op {
             Op::WHERE => inputs.insert(0, (corner(self.mask)?, "mask".into())),
             Op::RANDOM_UNIFORM => {
-                keywords = vec![("shape", [size; 2].into()), ("dtype", dtype.into())]
+                keywords =
+                    vec![("shape", [size.clone(), size.clone()].into()), ("dtype", dtype.into())]
             }
             Op::MAX => {
                 (keywords, out) = (vec![("axis", 1.into()), ("keepdims", true.into())], None)
@@ -206,11 +246,9 @@ impl Program<'_> {
             return self.rt.call_into(&out, op.name(), &args, &keywords);
         }
         let result = self.rt.call(op.name(), &args, &keywords)?;
-        self.tensors.push(if op == Op::MAX {
-            result.broadcast_to([size; 2])?.copy()?
-        } else {
-            result
-        });
+        let result =
+            if op == Op::MAX { result.broadcast_to((size, size))?.copy()? } else { result };
+        self.tensors.push((result, size.clone()));
         Ok(())
     }
 }
