@@ -2,7 +2,7 @@
 
 `{0}`, `{1}` and so on are the arguments and `{args}` is all of them. The second is also `{axis}`,
 which is None if absent, and `{last}`, which is then -1. `{out}` marks where `out=` goes, in an op that
-takes it. `F` is `torch.nn.functional`.
+takes it. `F` is `torch.nn.functional`, and `device` is where the work runs.
 """
 
 
@@ -78,10 +78,10 @@ PYTORCH = {
     "min": "xp.amin({args}{out})",
     "pad": "F.pad({0}, {1}[1] + {1}[0])",
     "put_along_axis": "xp.scatter({0}, {3}, {1}, {2})",
-    "random_bernoulli": "xp.empty({0}, dtype=xp.bool).bernoulli_({1})",
-    "random_integers": "xp.randint({1}, {2}, {0})",
-    "random_normal": "xp.randn({0})",
-    "random_uniform": "xp.rand({0})",
+    "random_bernoulli": "xp.empty({0}, dtype=xp.bool, device=device).bernoulli_({1})",
+    "random_integers": "xp.randint({1}, {2}, {0}, device=device)",
+    "random_normal": "xp.randn({0}, device=device)",
+    "random_uniform": "xp.rand({0}, device=device)",
     "relu": "xp.clamp_min({0}, 0{out})",
     "rms_norm": "F.rms_norm({0}, {1}.shape, {1}, 1e-5)",
     "rope": "xp.cat([(h := {0}.chunk(2, -1))[0] * {1} - h[1] * {2}, h[1] * {1} + h[0] * {2}], -1)",
@@ -96,4 +96,5 @@ PYTORCH = {
     "var": "xp.var({0}, {axis}, correction=0)",
     "vecdot": "xp.linalg.vecdot({0}, {1}, dim={2})",
     "vector_norm": "xp.linalg.vector_norm({0}, dim={axis})",
+    "where": "xp.where({args})",
 }

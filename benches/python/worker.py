@@ -1,5 +1,6 @@
 """The worker that runs the Python peers. protocol/src/lib.rs says what it is asked."""
 
+import copy
 import functools
 import json
 import math
@@ -32,6 +33,10 @@ class Row:
         self.results: list[int] = work["results"]
         self.reuse: bool = work["reuse"]
         self.payload = memoryview(payload)
+        #: Whether a random op gives what ndkeel drew, so that the results can be compared.
+        self.given_draws = False
+        #: The arrays that the peers made of the inputs.
+        self.inputs: list[tuple[Node, Any]] = []
 
     def given(self, node: Node, xp: Any, device: str = "cpu") -> Any:
         """A copy of a node's data, in memory from the library's own allocator."""
@@ -59,12 +64,16 @@ def expression(node: Node, spellings: dict[str, str], out: str | None) -> str:
     if op == "minimum" and not isinstance(node["args"][1], dict):
         op = "clamp_max"  # PyTorch's minimum takes no plain number.
     spelling = spellings.get(op, f"xp.{op}({{args}}{{out}})")
-    if out and "{out}" not in spelling:
+    if out and not writes_into(node, spellings):
         raise ValueError(f"{node['op']} cannot write into a given array")
     args = [source(arg) for arg in node["args"]]
     axis, last = (args[1], args[1]) if len(args) > 1 else ("None", "-1")
     into = f", out={out}" if out else ""
     return spelling.format(*args, args=", ".join(args), axis=axis, last=last, out=into)
+
+
+def writes_into(node: Node, spellings: dict[str, str]) -> bool:
+    return "{out}" in spellings.get(node["op"], "{out}")
 
 
 def generic(
@@ -74,16 +83,17 @@ def generic(
 
     With `in_place`, every op writes into one array.
     """
-    names: dict[str, Any] = {"xp": xp, "F": torch.nn.functional}
+    names: dict[str, Any] = {"xp": xp, "F": torch.nn.functional, "device": device}
     lines, shared = [], None
     for n, node in enumerate(row.nodes):
-        if node["op"] == "input":
+        if node["op"] == "input" or (node["data"] and row.given_draws):
             names[f"v{n}"] = row.given(node, xp, device)
+            row.inputs.append((node, names[f"v{n}"]))
         elif node["setup"]:
             names[f"v{n}"] = eval(expression(node, spellings, None), names)
         elif node["into"] is not None:
             lines.append(expression(node, spellings, f"v{node['into']}"))
-        elif row.reuse:
+        elif row.reuse and not node["data"] and writes_into(node, spellings):
             if shared is None or not in_place:
                 shared = empty(node, xp, device)
             names[f"v{n}"] = shared
@@ -91,7 +101,7 @@ def generic(
         else:
             lines.append(f"v{n} = {expression(node, spellings, None)}")
     results = f"[{', '.join(f'v{n}' for n in row.results)}]"
-    if row.reuse:
+    if all(f"v{n}" in names for n in row.results):
         names["results"], results = eval(results, names), "results"
     exec("\n    ".join(["def call():", *lines, f"return {results}"]), names)  # noqa: S102
     return names["call"]
@@ -109,6 +119,19 @@ def optimiser(row: Row, **kind: bool) -> Call:
         adam(params, gradients, means, squares, [], steps, **settings)
         return results
 
+    return call
+
+
+def compiled(row: Row) -> Call:
+    """torch.compile at its fastest: the kernels are called from C++, and no guard is checked."""
+    row = copy.copy(row)
+    row.reuse = False  # It plans its own memory, and fuses less across `out=`.
+    torch.compiler.reset()
+    torch.compiler.set_stance("default")
+    options = {"cpp_wrapper": True, "size_asserts": False}
+    call = torch.compile(generic(row, torch, PYTORCH), fullgraph=True, dynamic=False, options=options)
+    call()
+    torch.compiler.set_stance(skip_guard_eval_unsafe=True)
     return call
 
 
@@ -143,6 +166,7 @@ PEERS: dict[str, Callable[[Row], Call]] = {
     "cuda-graph": cuda_graph,
     "numpy": functools.partial(generic, xp=np, spellings=NUMPY),
     "pytorch": functools.partial(generic, xp=torch, spellings=PYTORCH),
+    "pytorch-compile": compiled,
     "pytorch-in-place": functools.partial(generic, xp=torch, spellings=PYTORCH, in_place=True),
     "pytorch-foreach": functools.partial(optimiser, foreach=True),
     "pytorch-fused": functools.partial(optimiser, fused=True),
@@ -152,6 +176,21 @@ PEERS: dict[str, Callable[[Row], Call]] = {
 def sample(result: Any) -> bytes:
     flat = np.asarray(result.cpu() if torch.is_tensor(result) else result).reshape(-1)
     return flat[:: -(-len(flat) // SAMPLES) | 1].astype(np.float64).tobytes()
+
+
+def prepare(peer: Callable[[Row], Call], row: Row) -> tuple[Call, bytes]:
+    """The call to time, and the results of one call on the inputs and draws that ndkeel had."""
+    row.given_draws = any(node["data"] and node["op"] != "input" for node in row.nodes)
+    row.inputs.clear()
+    call = peer(row)
+    # Warming up may have updated them.
+    for node, array in row.inputs if peer in (compiled, cuda_graph) else []:
+        array.copy_(row.given(node, torch))
+    samples = b"".join(map(sample, call()))
+    if row.given_draws:
+        row.given_draws = False
+        call = peer(row)
+    return call, samples
 
 
 def seconds(call: Call, calls: int) -> float:
@@ -177,8 +216,7 @@ def serve() -> None:
                 calls.clear()
                 row = Row(body, payload)
             elif kind == "prepare":
-                calls[body] = PEERS[body](row)
-                samples = b"".join(map(sample, calls[body]()))
+                calls[body], samples = prepare(PEERS[body], row)
                 reply["version"] = (np if body == "numpy" else torch).__version__
             else:
                 reply["seconds"] = seconds(calls[body[0]], body[1])

@@ -1,9 +1,11 @@
 //! The worker that runs burn's wgpu backend, on the adapter that wgpu prefers. burn fixes a
 //! tensor's rank in its type, so every value is a matrix here. It always allocates its results.
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use bench_protocol::{INPUT, Node, Peer, Row, locked, sample, serve};
-use burn::tensor::{DType, Device, DeviceKind, Int, Tensor, TensorData, activation};
+use burn::tensor::{
+    DType, Device, DeviceKind, Graph, Int, Tensor, TensorData, activation, capture,
+};
 
 #[derive(Clone)]
 enum Value {
@@ -13,15 +15,21 @@ enum Value {
 
 type Step = Box<dyn Fn(&[Option<Value>]) -> Value>;
 
+/// Does the work once, and gives its results.
+type Run = Box<dyn FnMut() -> Vec<Value>>;
+
+enum Form {
+    Eager(Run, Vec<Value>),
+    Captured(Graph<Vec<Value>, Run>),
+}
+
 struct Burn {
     device: Device,
-    values: Vec<Option<Value>>,
-    steps: Vec<(usize, Step)>,
-    results: Vec<usize>,
+    form: Form,
 }
 
 fn main() -> Result<()> {
-    serve(|_, row| {
+    serve(|peer, row| {
         let (nodes, device) = (&row.work.nodes, Device::wgpu(DeviceKind::DefaultDevice));
         let (mut values, mut steps) = (vec![None; nodes.len()], Vec::new());
         for (n, node) in nodes.iter().enumerate() {
@@ -33,15 +41,35 @@ fn main() -> Result<()> {
                 steps.push((n, step(node)?));
             }
         }
-        Ok(Box::new(Burn { device, values, steps, results: row.work.results.clone() }))
+        let wanted = row.work.results.clone();
+        let run: Run = Box::new(move || {
+            for (node, step) in &steps {
+                values[*node] = Some(step(&values));
+            }
+            let results = wanted.iter().flat_map(|&node| values[node].clone()).collect();
+            steps.iter().for_each(|step| values[step.0] = None);
+            results
+        });
+        let form = match peer {
+            "burn-graph" => Form::Captured(capture(&device, run)),
+            _ => Form::Eager(run, Vec::new()),
+        };
+        let replays = !matches!(&form, Form::Captured(graph) if !graph.is_hardware());
+        ensure!(replays, "burn captured no graph on this device");
+        Ok(Box::new(Burn { device, form }))
     })
 }
 
 impl Peer for Burn {
+    #[expect(unsafe_code)]
     fn call(&mut self) -> Result<()> {
-        self.steps.iter().for_each(|step| self.values[step.0] = None);
-        for (node, step) in &self.steps {
-            self.values[*node] = Some(step(&self.values));
+        match &mut self.form {
+            Form::Eager(run, results) => {
+                results.clear();
+                *results = run();
+            }
+            // SAFETY: the closure owns every input, and only this thread uses the device.
+            Form::Captured(graph) => _ = unsafe { graph.replay() },
         }
         // Otherwise fusion would skip a call whose results the next one drops.
         Ok(self.device.flush()?)
@@ -54,8 +82,12 @@ impl Peer for Burn {
     fn checked_call(&mut self) -> Result<Vec<f64>> {
         self.call()?;
         let mut samples = Vec::new();
-        for &node in &self.results {
-            let data = match self.values[node].clone().context("a result is missing")? {
+        let results = match &self.form {
+            Form::Eager(_, results) => results,
+            Form::Captured(graph) => graph.output(),
+        };
+        for result in results {
+            let data = match result.clone() {
                 Value::Float(x) => x.into_data(),
                 Value::Int(x) => x.into_data(),
             };

@@ -13,7 +13,7 @@ const SEED: u64 = 1;
 
 type Values = Vec<Option<Tensor>>;
 type Outcome = ndkeel::Result<Tensor>;
-type Step = Box<dyn Fn(&Values) -> Outcome>;
+type Step = Box<dyn Fn(&Values) -> Outcome + Send>;
 
 /// The work, ready to be called.
 pub(crate) struct Ours {

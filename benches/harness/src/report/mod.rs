@@ -13,14 +13,11 @@ pub(crate) use self::record::Record;
 use self::record::{Ratio, duration, figure};
 use crate::rows::SWEEP;
 
-/// The page's generated part lies between these.
-const MARKS: [&str; 2] = ["<!-- measured -->\n", "<!-- end of measured -->\n"];
+/// What ends each generated section of the page.
+const END: &str = "<!-- end of measured -->\n";
 
-/// How many ops the sweep's summary names, of each kind of fault.
+/// How many ops the sweep's summary names.
 const WORST: usize = 12;
-
-/// More threads count as slower from this ratio of times up. Below it is noise.
-const SLOWER: f64 = 1.25;
 
 /// Writes a JSON list with one record on each line.
 pub(crate) fn save(path: &Path, records: &[Record]) -> Result<()> {
@@ -29,7 +26,8 @@ pub(crate) fn save(path: &Path, records: &[Record]) -> Result<()> {
     written.with_context(|| format!("cannot write {}", path.display()))
 }
 
-/// Rewrites the page and its chart. A later file's record replaces an earlier one's of that row.
+/// Rewrites the page's section for each kind of device in the files, and the CPU's chart. A later
+/// file's record replaces an earlier one's of that row.
 pub(crate) fn rewrite(files: &[PathBuf]) -> Result<()> {
     let mut records = Vec::<Record>::new();
     for file in files {
@@ -41,24 +39,30 @@ pub(crate) fn rewrite(files: &[PathBuf]) -> Result<()> {
             }
         }
     }
-    let (cpu, gpus): (Vec<_>, Vec<_>) = records.into_iter().partition(|it| it.device == "cpu");
-    let rows = grouped(&cpu);
     let path = crate::root().join("docs/performance.md");
-    let page = fs::read_to_string(&path)?;
-    let parts = page.split_once(MARKS[0]).zip(page.split_once(MARKS[1]));
-    let ((before, _), (_, after)) = parts.context("the page has lost its marks")?;
-    let mut parts = [table(&rows), absent(&cpu), sweep_summary(&cpu), setting(&cpu)].concat();
-    let mut adapters = BTreeMap::<_, Vec<_>>::new();
-    for record in gpus {
-        let software = record.hardware.contains("(software");
-        adapters.entry((software, record.hardware.clone())).or_default().push(record);
+    let mut page = fs::read_to_string(&path)?;
+    let mut devices = BTreeMap::<_, Vec<_>>::new();
+    for record in records {
+        let section = match &*record.device {
+            "cpu" => "cpu",
+            _ if record.hardware.contains("(software") => "software adapter",
+            _ => "gpu",
+        };
+        devices.entry(section).or_default().push(record);
     }
-    for ((software, _), records) in adapters {
-        let title = if software { "a software adapter, which is no GPU" } else { "a GPU" };
-        parts += &format!("### On {title}\n{}{}", table(&grouped(&records)), setting(&records));
+    for (section, records) in devices {
+        let rows = grouped(&records);
+        let mut text = table(&rows);
+        if section == "cpu" {
+            text += &(absent(&records) + &sweep_summary(&records));
+            fs::write(path.with_extension("svg"), chart::draw(&rows))?;
+        }
+        let mark = format!("<!-- measured: {section} -->\n");
+        let (before, rest) = page.split_once(&mark).context("the page has lost a mark")?;
+        let (_, after) = rest.split_once(END).context("the page has lost a mark")?;
+        page = [before, &mark, &text, &setting(&records), END, after].concat();
     }
-    fs::write(&path, [before, MARKS[0], &parts, MARKS[1], after].concat())?;
-    Ok(fs::write(path.with_extension("svg"), chart::draw(&rows))?)
+    Ok(fs::write(&path, page)?)
 }
 
 fn same_row(a: &Record, b: &Record) -> bool {
@@ -157,32 +161,32 @@ fn setting(records: &[Record]) -> String {
 pub(crate) fn sweep_summary(records: &[Record]) -> String {
     let sweep = records.iter().filter(|record| record.name.starts_with(SWEEP));
     let mut cases: Vec<_> = sweep.filter_map(|it| Some((it.closest()?.value, it))).collect();
+    if cases.is_empty() {
+        return String::new();
+    }
     cases.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let Some(&(median, _)) = cases.get(cases.len() / 2) else { return String::new() };
+    let mut sizes = BTreeMap::<usize, Vec<_>>::new();
+    cases.iter().for_each(|case| sizes.entry(elements(case.1)).or_default().push(case));
     let ops: BTreeSet<_> = cases.iter().map(|case| op(case.1)).collect();
-    let misses: Vec<_> = cases.iter().copied().filter(|case| !case.1.holds()).collect();
     let mut text = format!(
-        "\nThe sweep has {} measurements of {} ops. The median ratio to PyTorch is {}, and {} are \
-         under the target.{}",
-        cases.len(),
-        ops.len(),
-        figure(median),
-        misses.len(),
-        worst(&misses),
+        "\nThe sweep has {} ops, called eagerly. On the smallest tensors, most of PyTorch's time is \
+         Python's.\n\n| Elements | Cases | Median ratio to PyTorch | Under the target |\n\
+         |--:|--:|--:|--:|\n",
+        ops.len()
     );
+    for (size, cases) in sizes {
+        let (median, misses) = (cases[cases.len() / 2].0, cases.iter().filter(|it| !it.1.holds()));
+        text +=
+            &format!("| {size} | {} | {} | {} |\n", cases.len(), figure(median), misses.count());
+    }
+    cases.retain(|case| !case.1.holds());
+    text + &worst(&cases)
+}
 
-    let mut pairs = Vec::new();
-    for (_, more) in cases.iter().filter(|case| case.1.threads > 1) {
-        let one = cases.iter().find(|case| case.1.threads == 1 && same_row(case.1, more));
-        pairs.extend(one.map(|one| (more.ours_seconds / one.1.ours_seconds, *more)));
-    }
-    if !pairs.is_empty() {
-        pairs.retain(|pair| pair.0 >= SLOWER);
-        pairs.sort_by(|a, b| b.0.total_cmp(&a.0));
-        let (count, worst) = (pairs.len(), worst(&pairs));
-        text += &format!("\n{count} take {SLOWER} times as long as on one thread, or more.{worst}");
-    }
-    text
+/// The product of the extents in the name of one of the sweep's cases.
+fn elements(record: &Record) -> usize {
+    let shape = record.name.split('/').nth(2).unwrap_or_default();
+    shape.split('x').flat_map(str::parse::<usize>).product()
 }
 
 fn op(record: &Record) -> &str {
@@ -197,7 +201,7 @@ fn worst(cases: &[(f64, &Record)]) -> String {
         format!("- `{}`, threads {}: {}\n", it.name, it.threads, figure(*ratio))
     };
     match firsts.map(line).collect::<String>() {
-        lines if lines.is_empty() => "\n".into(),
-        lines => format!(" The worst, one for each op:\n\n{lines}"),
+        lines if lines.is_empty() => lines,
+        lines => format!("\nThe worst, one for each op:\n\n{lines}"),
     }
 }

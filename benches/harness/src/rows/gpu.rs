@@ -3,7 +3,7 @@
 use ndkeel::gpu::Options;
 use ndkeel::{DType::F32, Runtime};
 
-use super::{Rows, Targets, small_ops, workloads};
+use super::{Rows, Targets, small_ops, training, workloads};
 use crate::ours::Ours;
 use crate::session::agree;
 use crate::work::Mode::Replay;
@@ -16,7 +16,13 @@ const STREAMING: Targets = &[("cuda-copy", 0.8), ("cuda", 0.0), ("burn", 1.0)];
 
 /// `scale` divides the sides of the large rows, for an adapter that would take minutes over them.
 pub(super) fn add(rows: &mut Rows, scale: usize) {
-    let targets = &[(SEPARATE, 10.0), ("burn", 10.0), ("cuda", 20.0), ("cuda-graph", 3.0)];
+    let targets = &[
+        (SEPARATE, 10.0),
+        ("burn", 10.0),
+        ("burn-graph", 3.0),
+        ("cuda", 20.0),
+        ("cuda-graph", 3.0),
+    ];
     rows.custom("small_ops", targets, |session, row| {
         let peers: Vec<_> = row.targets[1..].iter().map(|target| target.0).collect();
         let mut sides = session.sides(Work::new(Replay, small_ops::write), &peers)?;
@@ -30,6 +36,9 @@ pub(super) fn add(rows: &mut Rows, scale: usize) {
         sides.push(separate.side(SEPARATE));
         Ok(sides)
     });
+
+    rows.add("train_step", Replay, &[("cuda-graph", 1.0)], training::quickstart);
+    rows.add("adam", Replay, &[("cuda-graph", 1.0)], |w| training::adam_over(w, 500));
 
     // 256 MiB, which no GPU's cache holds.
     let shape @ [side, _] = [8192 / scale; 2];

@@ -11,7 +11,7 @@ pub(crate) mod first_op;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod kernels;
-mod memory;
+mod overheads;
 pub(crate) mod planning;
 mod small_ops;
 mod sweep;
@@ -26,6 +26,9 @@ use crate::work::{Mode, Work};
 
 /// How the names of the sweep's rows start.
 pub(crate) const SWEEP: &str = "sweep";
+
+/// torch.compile. It takes minutes over thousands of ops, so the longest rows have a short form for it.
+const COMPILED: &str = "pytorch-compile";
 
 /// Each peer, and the least that its time over ours should be. Zero is no target.
 pub(crate) type Targets = &'static [(&'static str, f64)];
@@ -84,9 +87,9 @@ pub(crate) fn all(device: &str, quick: bool) -> Vec<Row> {
     }
     training::add(&mut rows);
     small_ops::add(&mut rows);
+    overheads::add(&mut rows);
     batches::add(&mut rows);
     planning::add(&mut rows);
-    memory::add(&mut rows);
     kernels::add(&mut rows);
     workloads::add(&mut rows);
     sweep::add(&mut rows, quick);

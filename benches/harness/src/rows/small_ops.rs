@@ -2,7 +2,7 @@
 
 use ndkeel::DType::{self, F32, F64, I32};
 
-use super::Rows;
+use super::{COMPILED, Rows};
 use crate::work::{Mode, Value, Work, args};
 
 const JOBS: usize = 10_000;
@@ -25,19 +25,25 @@ const LAST: &[&str] = &["sum", "max", "min"];
 pub(super) fn add(rows: &mut Rows) {
     let targets = &[("pytorch", 20.0), ("candle", 4.0), ("loop", 1.0)];
     rows.add("small_ops", Mode::Replay, targets, write).all_threads_only = true;
+    let row = rows.add("small_ops/400", Mode::Replay, &[(COMPILED, 1.0)], |w| first(w, 400));
+    row.all_threads_only = true;
     rows.add("small_ops_once", Mode::Once, &[("candle", 1.0)], write);
-    rows.add("eager_op", Mode::Eager, &[("candle", 1.0), ("ndarray", 1.0)], |w| {
+    rows.add("eager_op", Mode::Eager, &[("candle", 1.3), ("ndarray", 1.3)], |w| {
         let (a, b) = (w.floats([64]), w.floats([64]));
         w.keep("add", args![a, b]);
     });
 }
 
-/// 21 kinds of op over three dtypes, on matrices of 16 to 1,024 elements. Every result is kept.
 pub(super) fn write(w: &mut Work) {
+    first(w, JOBS);
+}
+
+/// 21 kinds of op over three dtypes, on matrices of 16 to 1,024 elements. Every result is kept.
+fn first(w: &mut Work, jobs: usize) {
     // A reduction's one element may be what is left after nearly equal terms cancel. It has at most
     // 1,024 of them, and each may carry one rounding of a number up to 1.5, the greatest input.
     w.slack = 1024.0 * 1.5 * f64::from(f32::EPSILON) / 2.0;
-    for _ in 0..JOBS / DEPTH {
+    for _ in 0..jobs / DEPTH {
         let dtype = [F32, F32, F64, I32][w.draw(4)];
         let len = w.draw_size(16, 1024);
         let shape = [len / len.isqrt(), len.isqrt()];

@@ -35,7 +35,7 @@ pub(super) fn add(rows: &mut Rows, quick: bool) {
                 for axis in 0..=usize::from(along && len > 1) {
                     let along = if along { format!("/axis{axis}") } else { String::new() };
                     let name = format!("{SWEEP}/{}/{height}x{width}{along}", op.name());
-                    rows.add(name, Mode::Eager, &[("pytorch", 0.7)], move |w| {
+                    rows.add(name, Mode::Eager, &[("pytorch", 0.8)], move |w| {
                         // The sides draw different numbers, so only their count is compared.
                         w.slack = if op.family() == Random { f64::INFINITY } else { 0.0 };
                         let args = arguments(w, op, shape, axis);

@@ -2,7 +2,7 @@
 
 use ndkeel::DType::{F32, I64};
 
-use super::Rows;
+use super::{COMPILED, Rows};
 use crate::work::{Mode, Value, Work, args};
 
 // As in python/worker.py.
@@ -11,19 +11,22 @@ const BETAS: [f64; 2] = [0.9, 0.999];
 const EPS: f64 = 1e-8;
 
 pub(super) fn add(rows: &mut Rows) {
-    rows.add("train_step", Mode::Replay, &[("candle", 2.0)], quickstart);
+    rows.add("train_step", Mode::Replay, &[("candle", 2.0), (COMPILED, 1.0)], quickstart);
     let targets = &[("pytorch-foreach", 5.0), ("pytorch-fused", 1.5)];
-    rows.add("adam", Mode::Replay, targets, |w| {
-        for _ in 0..500 {
-            let shape = [w.draw_size(16, 65_536)];
-            let (param, gradient) = (w.floats(shape), w.floats(shape));
-            adam(w, param, gradient, &shape);
-        }
-    });
+    rows.add("adam", Mode::Replay, targets, |w| adam_over(w, 500));
+    rows.add("adam/50", Mode::Replay, &[(COMPILED, 1.0)], |w| adam_over(w, 50));
 }
 
-/// The step of `examples/quickstart.rs`, op for op and with its sizes, on made-up digits.
-fn quickstart(w: &mut Work) {
+pub(super) fn adam_over(w: &mut Work, tensors: usize) {
+    for _ in 0..tensors {
+        let shape = [w.draw_size(16, 65_536)];
+        let (param, gradient) = (w.floats(shape), w.floats(shape));
+        adam(w, param, gradient, &shape);
+    }
+}
+
+/// The quickstart's step, op for op and with its sizes, on made-up digits.
+pub(super) fn quickstart(w: &mut Work) {
     const IMAGES: usize = 1198;
     const HIDDEN: usize = 64;
     const BATCH: usize = 32;
