@@ -37,6 +37,7 @@ const UNSAFE: [&[&str]; 5] = [
         "kernels/moves/copies.rs",
         "kernels/moves/indexed.rs",
         "kernels/word2vec",
+        "kernels/elementwise/cached.rs",
         "kernels/elementwise/composite.rs",
         "kernels/elementwise/direct.rs",
         "kernels/elementwise/registers.rs",

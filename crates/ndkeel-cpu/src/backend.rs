@@ -7,11 +7,11 @@ use ndkeel_constants::ConstantCache;
 use ndkeel_core::{Result, ensure};
 use ndkeel_memory::Context;
 use ndkeel_ops::Action;
-use ndkeel_platform::{Backend, Compiled, Invocation, Stage, Verdict};
+use ndkeel_platform::{Backend, Compiled, Invocation, Lowered, Stage, Verdict};
 use ndkeel_surface::Job;
 
 use crate::kernels;
-use crate::kernels::elementwise::{Direct, MOST_OPERANDS};
+use crate::kernels::elementwise::{Cached, Direct, MOST_OPERANDS};
 use crate::pool::WORTH_SHARING;
 use crate::schedule::machine::{CallerState, Machine};
 use crate::schedule::program::CpuProgram;
@@ -149,6 +149,10 @@ impl Backend for CpuBackend {
             }
             _ => self.lower_and_run(call),
         }
+    }
+
+    fn lower(&self, job: &Job<'_>) -> Option<Box<dyn Lowered>> {
+        Some(Box::new(Cached::of(self.0.level, job)?))
     }
 
     fn compile(&self, stage: Stage<'_>) -> Result<Option<Compiled>> {

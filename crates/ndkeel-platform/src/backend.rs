@@ -9,7 +9,7 @@ use ndkeel_memory::Context;
 use ndkeel_ops::Op;
 use ndkeel_surface::{Array, Job};
 
-use crate::{Compiled, Helper, Invocation, Launch, Stage};
+use crate::{Compiled, Helper, Invocation, Launch, Lowered, Stage};
 
 /// Yes, or the reason why not.
 pub type Verdict = std::result::Result<(), String>;
@@ -34,6 +34,12 @@ pub trait Backend: Any + Debug + Send + Sync {
 
     /// Runs one supported job that has something to write.
     fn run(&self, call: &mut Invocation<'_>) -> Result<()>;
+
+    /// The kernel of a small elementwise job with a new output, to be kept for later calls with the
+    /// same dtypes and layouts. It may hold no block.
+    fn lower(&self, _job: &Job<'_>) -> Option<Box<dyn Lowered>> {
+        None
+    }
 
     /// Prepares supported jobs to run many times. With `None`, each goes to [`run`](Self::run).
     /// The blocks are allocated but not borrowed, so only frozen ones may be read.

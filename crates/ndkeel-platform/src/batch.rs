@@ -51,6 +51,7 @@ impl Batch {
         let mut routes = AHashMap::new();
         for n in 0..schedule.len() {
             let mut route = match schedule.origin(n) {
+                Some(_) if chosen.is_empty() => continue,
                 Some(origin) => chosen.remove(&origin),
                 None if executor.is_plain(&schedule.job(n)) => None,
                 None => Some(executor.route(&schedule.job(n))?),
@@ -90,7 +91,7 @@ impl Batch {
                 changed.sort_unstable();
                 changed.dedup();
                 compiled.program.launch(&Launch {
-                    stage: Stage::new(schedule, jobs),
+                    stage: Stage::new(executor, schedule, jobs),
                     changed,
                     key,
                 })?;
@@ -207,7 +208,7 @@ impl Batch {
         while start < schedule.len() {
             let end = (start..schedule.len()).find(|&n| builtin(n) != builtin(start));
             let jobs = start..end.unwrap_or(schedule.len());
-            let stage = Stage::new(schedule, &jobs);
+            let stage = Stage::new(executor, schedule, &jobs);
             let compiled = if builtin(start) { executor.backend().compile(stage)? } else { None };
             let own = compiled.as_ref().is_none_or(|compiled| compiled.stage == stage.identity());
             ensure!(own, Argument, "the backend gave the program of another stage");

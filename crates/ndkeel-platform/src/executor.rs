@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ndkeel_core::{Result, ensure, error};
+use ndkeel_core::{DType, Layout, Result, ensure, error};
 use ndkeel_memory::{Access, Block, Borrow};
 use ndkeel_ops::random::Key;
-use ndkeel_ops::{Action, Resolved};
-use ndkeel_surface::{CustomRules, Graph, Job};
+use ndkeel_ops::{Action, Args, Family, Op, Resolved, Type};
+use ndkeel_surface::{Array, Call, CustomRules, Graph, Job};
+use smallvec::SmallVec;
 
+use crate::cache::{self, Borrowed, Input};
 use crate::helper::Registered;
 use crate::shadow::Shadow;
 use crate::{Backend, Batch, Invocation, Registry};
@@ -20,6 +22,8 @@ pub struct Executor {
     registry: Arc<Registry>,
     host: Option<Arc<Executor>>,
     fallbacks: Arc<AtomicU64>,
+    /// What its entries in the cache of lowered kernels go by.
+    id: u64,
 }
 
 /// Who runs a job.
@@ -53,14 +57,21 @@ impl Executor {
         for (op, helper) in backend.helpers() {
             registry.register(op, engine, -1, helper);
         }
-        Self { backend, registry, host: None, fallbacks: Arc::default() }
+        static NEXT: AtomicU64 = AtomicU64::new(0);
+        Self {
+            backend,
+            registry,
+            host: None,
+            fallbacks: Arc::default(),
+            id: NEXT.fetch_add(1, Relaxed),
+        }
     }
 
     /// Lets `host` run what the backend cannot, on copies of the operands.
     #[must_use]
     pub fn with_fallback(self, host: Arc<dyn Backend>) -> Self {
         let registry = self.registry.clone();
-        let host = Self { backend: host, registry, host: None, fallbacks: Arc::default() };
+        let host = Self { registry, ..Self::new(host) };
         Self { host: Some(Arc::new(host)), ..self }
     }
 
@@ -85,6 +96,80 @@ impl Executor {
     #[inline]
     pub fn run(&self, job: &Job<'_>) -> Result<()> {
         self.run_keyed(job, None, None).map_err(|error| job.blame(error))
+    }
+
+    /// Runs an op into a new block, and gives that with its dtype and layout.
+    #[inline]
+    pub fn call(
+        &self,
+        op: Op,
+        inputs: &[Input<'_>],
+        args: Args<'_>,
+    ) -> Result<(Block, DType, Arc<Layout>)> {
+        let key = self.key(op, inputs, args);
+        let known = key.and_then(|key| {
+            key.find(|cache::Entry { dtype, layout, kernel, .. }| {
+                let kernel = kernel.as_mut()?;
+                // Whatever fails here fails again below, with a message that names the call.
+                let mut run = || {
+                    let context = self.backend.context();
+                    inputs
+                        .iter()
+                        .try_for_each(|input| context.ensure_same(input.block.context()))?;
+                    let output = context.scoped_block(layout.view().len() * dtype.size())?;
+                    let reads = inputs.iter().map(|input| (input.block, Access::Read));
+                    let borrow = Borrow::take(reads.chain([(&output, Access::Overwrite)]))?;
+                    kernel.run(&Borrowed { inputs, output: &output })?;
+                    borrow.commit();
+                    Ok::<_, ndkeel_core::Error>(output)
+                };
+                Some((run().ok()?, *dtype, layout.clone()))
+            })
+        });
+        known.map_or_else(|| self.check_and_call(op, inputs, args, key), Ok)
+    }
+
+    #[inline(never)]
+    fn check_and_call(
+        &self,
+        op: Op,
+        inputs: &[Input<'_>],
+        args: Args<'_>,
+        key: Option<cache::Key>,
+    ) -> Result<(Block, DType, Arc<Layout>)> {
+        let arrays = arrays(inputs)?;
+        let call = Call::new(op, &arrays, args, Some(&*self.registry))?;
+        let (dtype, layout) =
+            (call.result().dtype(), call.layout(inputs.first().and_then(|it| it.layout))?);
+        let block = self.backend.context().scoped_block(layout.view().len() * dtype.size());
+        let block = block.map_err(|error| op.blame(error, &[Type::new(dtype, layout.shape())]))?;
+        let outputs = [Array::new(&block, dtype, layout.view())?];
+        let job = call.job(&outputs)?;
+        self.run(&job)?;
+        key.into_iter()
+            .for_each(|key| key.offer(inputs, dtype, &layout, || self.backend.lower(&job)));
+        drop(job);
+        Ok((block, dtype, layout))
+    }
+
+    /// Runs an op into arrays that exist.
+    pub fn call_into(
+        &self,
+        op: Op,
+        outputs: &[Input<'_>],
+        inputs: &[Input<'_>],
+        args: Args<'_>,
+    ) -> Result<()> {
+        let (outputs, inputs) = (arrays(outputs)?, arrays(inputs)?);
+        self.run(&Call::new(op, &inputs, args, Some(&*self.registry))?.job(&outputs)?)
+    }
+
+    /// The key of a call whose kernel may be kept: a formula, for which there is no helper to ask.
+    #[inline(always)]
+    pub(crate) fn key(&self, op: Op, inputs: &[Input<'_>], args: Args<'_>) -> Option<cache::Key> {
+        use Family::{Activation, Binary, Ternary, Unary};
+        let plain = matches!(op.family(), Unary | Activation | Binary | Ternary) && args.is_empty();
+        cache::Key::new(self.id, op, inputs).filter(|_| plain && !self.registry.may_have(op))
     }
 
     /// An empty graph on its device, which knows its custom ops.
@@ -228,6 +313,15 @@ impl Executor {
         self.invoke(helper, job, key)?;
         shadow.compare(job, borrow).map_err(|error| helper.blame(error))
     }
+}
+
+#[inline(always)]
+fn arrays<'a>(inputs: &[Input<'a>]) -> Result<SmallVec<[Array<'a>; 4]>> {
+    let mut arrays = SmallVec::new();
+    for input in inputs {
+        arrays.push(input.array()?);
+    }
+    Ok(arrays)
 }
 
 /// Foreign code gets zeros, so that what it fails to write is nobody else's data.

@@ -31,6 +31,7 @@
 
 mod backend;
 mod batch;
+mod cache;
 mod custom;
 mod executor;
 mod explain;
@@ -43,6 +44,7 @@ mod stage;
 
 pub use backend::{Backend, Commands, Program, Verdict};
 pub use batch::Batch;
+pub use cache::{Borrowed, Input, Lowered};
 pub use custom::CustomOp;
 pub use executor::Executor;
 pub use explain::{Explanation, JobReport};

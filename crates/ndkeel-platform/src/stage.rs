@@ -4,20 +4,22 @@ use std::{fmt, ops::Range};
 
 use ndkeel_ops::random::Key;
 use ndkeel_surface::{Job, Schedule};
+use smallvec::SmallVec;
 
-use crate::Program;
+use crate::{Executor, Input, Lowered, Program};
 
 /// Consecutive jobs of a [`Schedule`], numbered from zero.
 #[derive(Clone, Copy, Debug)]
 pub struct Stage<'a> {
+    executor: &'a Executor,
     schedule: &'a Schedule,
     start: usize,
     end: usize,
 }
 
 impl<'a> Stage<'a> {
-    pub(crate) fn new(schedule: &'a Schedule, jobs: &Range<usize>) -> Self {
-        Self { schedule, start: jobs.start, end: jobs.end }
+    pub(crate) fn new(executor: &'a Executor, schedule: &'a Schedule, jobs: &Range<usize>) -> Self {
+        Self { executor, schedule, start: jobs.start, end: jobs.end }
     }
 
     /// The number of jobs, which is never zero.
@@ -55,6 +57,25 @@ impl<'a> Stage<'a> {
     /// Whether the `n`-th job follows parameters, and so is likely to change between launches.
     pub fn is_resizable(self, n: usize) -> bool {
         self.schedule.is_free(self.start + n)
+    }
+
+    /// Shows `visit` the kernel that the backend has [lowered](crate::Backend::lower) for calls like
+    /// the `n`-th job, if this thread's eager calls or plans make such calls repeatedly.
+    pub fn cached<T>(self, n: usize, visit: impl FnOnce(&dyn Lowered) -> Option<T>) -> Option<T> {
+        let (job, mut layouts) = (self.job(n), self.schedule.layouts(self.start + n)?);
+        let (dtype, result) = (job.output().dtype(), layouts.next()?);
+        let inputs = job.inputs().iter().zip(layouts).map(|(array, layout)| Input {
+            block: array.block(),
+            dtype: array.dtype(),
+            layout: Some(layout),
+        });
+        let inputs: SmallVec<[_; 3]> = inputs.collect();
+        let key = self.executor.key(job.op(), &inputs, job.args())?;
+        // An eager call gives its result the layout that the entry has.
+        if ndkeel_core::Layout::contiguous(result.shape()).is_ok_and(|new| new == **result) {
+            key.offer(&inputs, dtype, result, || self.executor.backend().lower(&job));
+        }
+        key.find(|entry| visit(entry.kernel.as_deref()?))
     }
 
     /// How many streams after a launch's [key](Launch::key) the `n`-th job's own comes.

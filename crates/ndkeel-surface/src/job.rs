@@ -109,11 +109,12 @@ fn types<'a>(arrays: &[Array<'a>]) -> SmallVec<[Type<'a>; 6]> {
 
 /// Outputs and inputs. The owned forms hold the outputs first, and then how many those are.
 #[derive(Clone)]
-#[expect(clippy::large_enum_variant, reason = "decoding a job must not allocate")]
 pub(crate) enum Arrays<'a> {
     Borrowed(&'a [Array<'a>], &'a [Array<'a>]),
-    /// The last field is the number in use.
-    Few([Array<'a>; 4], usize, usize),
+    One([Array<'a>; 1], usize),
+    Two([Array<'a>; 2], usize),
+    Three([Array<'a>; 3], usize),
+    Four([Array<'a>; 4], usize),
     Many(Vec<Array<'a>>, usize),
 }
 
@@ -266,7 +267,10 @@ impl<'a> Job<'a> {
     fn split(&self) -> (&[Array<'a>], &[Array<'a>]) {
         match &self.arrays {
             Arrays::Borrowed(outputs, inputs) => (outputs, inputs),
-            Arrays::Few(arrays, outputs, len) => arrays[..*len].split_at(*outputs),
+            Arrays::One(arrays, outputs) => arrays.split_at(*outputs),
+            Arrays::Two(arrays, outputs) => arrays.split_at(*outputs),
+            Arrays::Three(arrays, outputs) => arrays.split_at(*outputs),
+            Arrays::Four(arrays, outputs) => arrays.split_at(*outputs),
             Arrays::Many(arrays, outputs) => arrays.split_at(*outputs),
         }
     }

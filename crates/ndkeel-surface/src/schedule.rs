@@ -1,9 +1,9 @@
 //! A graph after planning, and the changes that leave its plan valid.
 
-use std::{fmt, ops::Range};
+use std::{fmt, ops::Range, sync::Arc};
 
 use ahash::AHashMap;
-use ndkeel_core::{Point, Result};
+use ndkeel_core::{Layout, Point, Result};
 use ndkeel_memory::{Access, Block};
 use ndkeel_ops::Op;
 
@@ -91,6 +91,13 @@ impl Schedule {
     #[inline]
     pub fn job(&self, n: usize) -> Job<'_> {
         self.graph.job(self.node(n))
+    }
+
+    /// The interned layouts of the `n`-th job's arrays, outputs first, unless it follows parameters.
+    #[doc(hidden)]
+    pub fn layouts(&self, n: usize) -> Option<impl Iterator<Item = &Arc<Layout>>> {
+        let node = self.node(n);
+        (!node.free).then(|| node.operands.iter().map(|&value| &self.graph.typed(value).layout))
     }
 
     /// The jobs of each wave.

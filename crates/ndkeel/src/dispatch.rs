@@ -1,14 +1,15 @@
 //! The one way from a call on tensors to a job, which runs now or becomes a node of a recording.
 
+use std::cell::OnceCell;
+
 use ndkeel_core::{DType, Point, Result, Scalar, SharedLayout, View, ensure, error};
 use ndkeel_memory::Block;
 use ndkeel_ops::formula::Formula;
-use ndkeel_ops::{Action, Args, Family, Kind, Op, Type};
-use ndkeel_surface::{Array, Call};
+use ndkeel_ops::{Args, Family, Kind, Op, Type};
 use smallvec::SmallVec;
 
 use crate::operand::Input;
-use crate::{Operand, Runtime, Tensor, recording};
+use crate::{Operand, Runtime, Tensor, platform, recording};
 
 /// Room for the inputs of any op but a long join.
 type Few<T> = SmallVec<[T; 6]>;
@@ -85,6 +86,7 @@ impl Runtime {
         args: Args<'_>,
         outputs: &[&Tensor],
     ) -> Result<Tensor> {
+        ensure_alike(op, inputs)?;
         if recording::is_on() {
             self.add_node(op, inputs, args, outputs)
         } else {
@@ -99,7 +101,6 @@ impl Runtime {
         args: Args<'_>,
         outputs: &[&Tensor],
     ) -> Result<Tensor> {
-        ensure_alike(op, inputs)?;
         recording::with(self, |recording| {
             let mut values = Few::new();
             for &input in inputs {
@@ -139,40 +140,39 @@ impl Runtime {
         args: Args<'_>,
         outputs: &[&Tensor],
     ) -> Result<Tensor> {
-        let is_settled = |input: &Input<'_>| input.tensor().is_none_or(Tensor::is_settled);
-        if !(inputs.iter().all(is_settled) && outputs.iter().all(|output| output.is_settled())) {
-            return self.run_settled(op, inputs, args, outputs);
-        }
-        let mut numbers = SmallVec::<[_; 2]>::new();
-        for &input in inputs.iter().filter(|input| input.tensor().is_none()) {
-            let number =
-                number_dtype(op, inputs, args, outputs).and_then(|it| self.number(input, it));
-            numbers.push(number.map_err(|error| error.context(op))?);
-        }
-        let (mut numbers, mut arrays) = (numbers.iter(), SmallVec::<[_; 4]>::new());
-        for input in inputs {
-            arrays.push(match input.tensor().ok_or_else(|| numbers.next().expect("it was made")) {
-                Ok(tensor) => tensor.array()?,
-                Err((block, dtype)) => Array::new(block, *dtype, View::SCALAR)?,
+        let (few, many): ([OnceCell<Block>; 3], Vec<_>);
+        let mut unused = if inputs.len() <= 3 {
+            few = Default::default();
+            few.iter()
+        } else {
+            many = vec![OnceCell::new(); inputs.len()];
+            many.iter()
+        };
+        let mut operands = SmallVec::<[_; 4]>::new();
+        for &input in inputs {
+            operands.push(match input {
+                Input::Tensor(tensor) if tensor.is_settled() => tensor.operand(),
+                Input::Tensor(_) => return self.run_settled(op, inputs, args, outputs),
+                _ => {
+                    let number = number_dtype(op, inputs, args, outputs)
+                        .and_then(|it| self.number(input, it));
+                    let (block, dtype) = number.map_err(|error| error.context(op))?;
+                    let place = unused.next().expect("each input has one");
+                    platform::Input { block: place.get_or_init(|| block), dtype, layout: None }
+                }
             });
         }
-        let call = Call::new(op, &arrays, args, Some(self.helpers()))?;
-        if matches!(call.result().action(), Action::Chain) {
-            ensure_alike(op, inputs)?;
-        }
         if let [first, ..] = outputs {
-            let outputs = outputs
-                .iter()
-                .map(|output| output.array())
-                .collect::<Result<SmallVec<[_; 2]>>>()?;
-            return self.executor().run(&call.job(&outputs)?).map(|()| (*first).clone());
+            if !outputs.iter().all(|output| output.is_settled()) {
+                return self.run_settled(op, inputs, args, outputs);
+            }
+            let outputs: SmallVec<[_; 2]> = outputs.iter().map(|output| output.operand()).collect();
+            return self
+                .executor()
+                .call_into(op, &outputs, &operands, args)
+                .map(|()| (*first).clone());
         }
-        let (dtype, first) =
-            (call.result().dtype(), inputs.first().and_then(|it| it.tensor()?.fixed()));
-        let layout = call.layout(first)?;
-        let block = self.context().scoped_block(layout.view().len() * dtype.size());
-        let block = block.map_err(|error| op.blame(error, &[Type::new(dtype, layout.shape())]))?;
-        self.executor().run(&call.job(&[Array::new(&block, dtype, layout.view())?])?)?;
+        let (block, dtype, layout) = self.executor().call(op, &operands, args)?;
         Ok(Tensor::new(self, block, dtype, SharedLayout::Fixed(layout)))
     }
 
@@ -214,17 +214,24 @@ impl Runtime {
 }
 
 /// A formula's rule lets a 0-d float32 stand beside half precision. That is for numbers alone.
-#[inline]
+#[inline(always)]
 fn ensure_alike(op: Op, inputs: &[Input<'_>]) -> Result<()> {
-    let tensors = || inputs.iter().filter_map(|it| it.tensor());
-    let first = tensors().next().map(Tensor::dtype);
-    if tensors().all(|it| Some(it.dtype) == first) || Formula::of(op).is_none() {
-        return Ok(());
+    let dtypes =
+        inputs.iter().filter_map(|it| it.tensor()).fold(0u32, |set, it| set | 1 << it.dtype.code());
+    if dtypes & dtypes.wrapping_sub(1) == 0 || Formula::of(op).is_none() {
+        Ok(())
+    } else {
+        Err(unlike(op, inputs))
     }
+}
+
+#[cold]
+fn unlike(op: Op, inputs: &[Input<'_>]) -> ndkeel_core::Error {
+    let tensors = || inputs.iter().filter_map(|it| it.tensor());
     let layouts: Few<_> = tensors().map(|it| (it.dtype, it.layout.symbolic())).collect();
     let types: Few<_> =
         layouts.iter().map(|(dtype, layout)| Type::new(*dtype, layout.shape())).collect();
-    Err(op.blame(error!(DType, "dtypes differ"), &types))
+    op.blame(error!(DType, "dtypes differ"), &types)
 }
 
 /// The dtype that plain numbers take: the one asked for, else the other operands', else the output's.

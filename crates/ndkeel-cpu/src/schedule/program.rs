@@ -1,13 +1,15 @@
 //! A compiled stage: each job lowered once, and a list of tasks that replays them.
 #![allow(unsafe_code)]
 
-use std::sync::Arc;
+use std::{any::Any, sync::Arc};
 
 use ndkeel_constants::WeakHolder;
 use ndkeel_core::Result;
+use ndkeel_ops::Action;
 use ndkeel_ops::random::Key;
-use ndkeel_platform::{Launch, Program, Stage};
+use ndkeel_platform::{Launch, Lowered, Program, Stage};
 
+use crate::kernels::elementwise::Cached;
 use crate::kernels::kernel::Slot;
 use crate::kernels::lowering::Lowering;
 use crate::kernels::{self, elementwise};
@@ -94,8 +96,21 @@ impl CpuProgram {
             _ => None,
         };
         let (plain, resizable) = (machine.lowering(Key::default(), pack), stage.is_resizable(n));
-        let outcome =
-            kernels::lower(&Lowering { epilogue, resizable, ..plain }, &job, &mut self.slots[n]);
+        let slot = &mut self.slots[n];
+        // Only a kernel that walks strides is dearer to lower than to look up.
+        let walks = || {
+            job.inputs().iter().any(|it| {
+                !it.view().is_contiguous()
+                    || it.view().len() > 1 && it.shape() != job.output().shape()
+            })
+        };
+        let copy = |kernel: &dyn Lowered| {
+            (kernel as &dyn Any).downcast_ref::<Cached>()?.copy_for(&job, slot)
+        };
+        let cached =
+            matches!(job.action(), Action::Map(_)) && walks() && stage.cached(n, copy).is_some();
+        let lowering = Lowering { epilogue, resizable, ..plain };
+        let outcome = if cached { Ok(()) } else { kernels::lower(&lowering, &job, slot) };
         self.prefetches[n] = Prefetch::of(&job);
         outcome.map(|()| job.action().draws()).map_err(|error| job.blame(error))
     }

@@ -69,7 +69,8 @@ impl Graph {
             let len = layout.shape().iter().map(|dim| most(dim).max(0) as usize).product();
             (result.dtype(), result.action(), layout.into(), len)
         } else {
-            let arrays: SmallVec<[_; 4]> = inputs.iter().map(|&it| self.array(it)).collect();
+            let mut arrays = SmallVec::<[_; 4]>::new();
+            inputs.iter().for_each(|&input| arrays.push(self.array(input)));
             let call = Call::new(op, &arrays, args, self.rules.as_deref())?;
             let layout = call.layout(inputs.first().map(|&it| &self.typed(it).layout))?;
             let len: usize = layout.view().len();
@@ -269,7 +270,8 @@ impl Node {
         inputs: &[Value],
         args: Args<'_>,
     ) -> Self {
-        let operands = outputs.iter().chain(inputs).copied().collect();
+        let mut operands = SmallVec::new();
+        outputs.iter().chain(inputs).for_each(|&value| operands.push(value));
         let args = (!args.is_empty()).then(|| Box::new(args.into()));
         let (effect, free, checked, apart, origins, draw) = Default::default();
         Self {

@@ -228,17 +228,17 @@ impl Graph {
         Ok(self.nodes.iter().filter(|node| !node.is_view()).map(|node| self.job(node)))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn job<'a>(&'a self, node: &'a Node) -> Job<'a> {
         assert!(!node.free || self.evaluated, "the node has not been evaluated");
         let (operands, outputs) = (&node.operands[..], node.outputs.into());
-        let arrays = match operands.len() {
-            len @ ..=4 => {
-                let mut few = [self.array(operands[0]); 4];
-                (1..len).for_each(|n| few[n] = self.array(operands[n]));
-                Arrays::Few(few, outputs, len)
-            }
-            _ => Arrays::Many(operands.iter().map(|&it| self.array(it)).collect(), outputs),
+        let array = |value| self.array(value);
+        let arrays = match *operands {
+            [a] => Arrays::One([array(a)], outputs),
+            [a, b] => Arrays::Two([array(a), array(b)], outputs),
+            [a, b, c] => Arrays::Three([array(a), array(b), array(c)], outputs),
+            [a, b, c, d] => Arrays::Four([array(a), array(b), array(c), array(d)], outputs),
+            _ => Arrays::Many(operands.iter().copied().map(array).collect(), outputs),
         };
         Job { op: node.op, action: node.action, arrays, args: node.args() }
     }

@@ -180,6 +180,12 @@ impl Tensor {
         Array::new(&self.block, self.dtype, self.fixed().expect("the tensor is settled").view())
     }
 
+    /// A [settled](Self::settled) tensor as the executor takes it.
+    #[inline(always)]
+    pub(crate) fn operand(&self) -> crate::platform::Input<'_> {
+        crate::platform::Input { block: &self.block, dtype: self.dtype, layout: self.fixed() }
+    }
+
     #[inline(always)]
     pub(crate) fn is_settled(&self) -> bool {
         self.basis.is_none() && !self.layout.is_free()

@@ -63,6 +63,11 @@ impl Tensor {
         stop: Option<i64>,
         step: i64,
     ) -> Result<Self> {
+        // The commonest view packs no arguments, unless something else needs them.
+        let plain = self.fixed().filter(|_| self.is_settled() && !recording::is_on());
+        if let Some(Ok(view)) = plain.map(|layout| layout.slice(axis, start, stop, step)) {
+            return Ok(self.with_layout(view.into()));
+        }
         let args = ArgsBuf::new().index(axis).index(step);
         self.view(Op::SLICE, args.int_array(start.as_slice()).int_array(stop.as_slice()).args())
     }

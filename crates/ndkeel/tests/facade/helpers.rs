@@ -57,6 +57,15 @@ fn helpers_are_asked_by_priority_and_the_built_in_kernel_is_last() -> Result<()>
 }
 
 #[test]
+fn a_helper_takes_over_a_call_that_has_been_repeated() -> Result<()> {
+    let rt = Runtime::cpu()?;
+    assert_eq!([2; 4].map(|len| factor(&rt, len)), [-1.0; 4]);
+    rt.helpers().register(Op::NEGATIVE, Engine::Cpu, 1, Arc::new(Scale("late", 2.0, 2)));
+    assert_eq!(factor(&rt, 2), 2.0);
+    Ok(())
+}
+
+#[test]
 fn fusion_leaves_a_helper_its_op_and_the_choice_is_made_once() -> Result<()> {
     let rt = with_helpers([(5, Scale("picky", 9.0, 0)), (1, Scale("triple", 3.0, 9))])?;
     let x = counting(&rt, [2, 2])?;

@@ -6,6 +6,7 @@ mod helpers;
 mod parameters;
 mod plans;
 mod refusals;
+mod repeats;
 mod tensors;
 mod threads;
 

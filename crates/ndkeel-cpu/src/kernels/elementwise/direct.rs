@@ -66,6 +66,12 @@ impl Direct {
         Some(Self { run, out, inputs, len, repeated, streamed, each })
     }
 
+    /// The same kernel over other operands: the inputs, and the output in all the places left.
+    #[inline(always)]
+    pub(super) fn moved_to(&self, [a, b, c, out]: [Ptr; 4]) -> Self {
+        Self { out, inputs: [a, b, c], ..*self }
+    }
+
     #[inline]
     pub(crate) fn cost(&self) -> f32 {
         self.each * self.len as f32
@@ -74,7 +80,7 @@ impl Direct {
     /// # Safety
     ///
     /// The job's blocks are borrowed.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn run_whole(&self) {
         // SAFETY: the caller's promise.
         unsafe { self.run_elements(0, self.len) }

@@ -4,6 +4,7 @@
 //! such loops, run over tiles that stay in L1, or for cheap float32 ops through registers. Each step rounds as it would on its own, so fusion
 //! changes no bits.
 
+mod cached;
 mod composite;
 mod direct;
 mod geometry;
@@ -11,6 +12,7 @@ mod registers;
 mod steps;
 mod tiled;
 
+pub(crate) use cached::Cached;
 pub(crate) use composite::{lower_batch_norm, lower_rope};
 pub(crate) use direct::Direct;
 pub(crate) use steps::MOST_OPERANDS;

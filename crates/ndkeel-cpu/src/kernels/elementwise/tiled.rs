@@ -45,7 +45,7 @@ pub(super) struct Stream {
 }
 
 /// Each tile is a part.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Tiled {
     pub(super) inputs: usize,
     pub(super) cost: f32,
@@ -92,6 +92,12 @@ impl Tiled {
         self.outer_steps.clear();
         self.streams.clear();
         self.steps.clear();
+    }
+
+    /// Points it at other operands of the same layouts: the inputs and then the outputs.
+    #[inline]
+    pub(super) fn move_to(&mut self, starts: &[Ptr]) {
+        self.streams.iter_mut().zip(starts).for_each(|(stream, &start)| stream.start = start);
     }
 
     /// Keeps an element's bits at an address that lasts as long as the kernel, to be read only.
