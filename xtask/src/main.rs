@@ -10,6 +10,7 @@ mod fuzz;
 mod gpu;
 mod lint;
 mod loom;
+mod miri;
 mod models;
 mod msrv;
 mod neon;
@@ -44,8 +45,10 @@ enum Command {
     Gpu(gpu::Options),
     /// Run rustfmt, clippy and rustdoc, and ruff and mypy on Python source
     Lint,
-    /// Check the borrow protocol and the constant cache in every interleaving of a few threads
+    /// Check borrows, the constant cache and the thread pool in every interleaving of a few threads
     Loom,
+    /// Run the tests of the CPU backend's unsafe modules under Miri
+    Miri,
     /// Compare the example programs with PyTorch, on their real weights
     Models(models::Options),
     /// Check the workspace with the minimum Rust version
@@ -76,6 +79,7 @@ fn main() -> ExitCode {
         Command::Gpu(options) => gpu::run(&options),
         Command::Lint => lint::run(),
         Command::Loom => loom::run(),
+        Command::Miri => miri::run(),
         Command::Models(options) => models::run(&options),
         Command::Msrv(options) => msrv::run(&options),
         Command::Neon(options) => neon::run(&options),

@@ -13,14 +13,14 @@ enum Value {
     Int(Tensor<2, Int>),
 }
 
-type Step = Box<dyn Fn(&[Option<Value>]) -> Value>;
+type Evaluator = Box<dyn Fn(&[Option<Value>]) -> Value>;
 
 /// Does the work once, and gives its results.
-type Run = Box<dyn FnMut() -> Vec<Value>>;
+type Pass = Box<dyn FnMut() -> Vec<Value>>;
 
 enum Form {
-    Eager(Run, Vec<Value>),
-    Captured(Graph<Vec<Value>, Run>),
+    Eager(Pass, Vec<Value>),
+    Captured(Graph<Vec<Value>, Pass>),
 }
 
 struct Burn {
@@ -42,7 +42,7 @@ fn main() -> Result<()> {
             }
         }
         let wanted = row.work.results.clone();
-        let run: Run = Box::new(move || {
+        let run: Pass = Box::new(move || {
             for (node, step) in &steps {
                 values[*node] = Some(step(&values));
             }
@@ -163,7 +163,7 @@ fn of_floats(op: &str) -> Option<fn(Tensor<2>, &dyn Fn() -> Tensor<2>) -> Tensor
     })
 }
 
-fn step(node: &Node) -> Result<Step> {
+fn step(node: &Node) -> Result<Evaluator> {
     let unknown = || format!("{}{:?} is not mapped to burn", node.op, node.args);
     let first = node.operand(0).with_context(unknown)?;
     let second = node.operand(1).unwrap_or(first);

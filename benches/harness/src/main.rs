@@ -134,7 +134,8 @@ fn run(options: &Options) -> Result<()> {
         let session = Session::new(&options.device, threads, without.clone())?;
         for row in rows.iter().filter(|row| !row.all_threads_only || threads == most) {
             let pace = Pace::new(options.quick, row.name.starts_with(rows::SWEEP));
-            match session.measure(row, options.turn.map_or(pace, |it| pace.with_turns_of(it))) {
+            let pace = options.turn.map_or(pace, |it| pace.with_turns_of(it));
+            match report::Record::measure(&session, row, pace) {
                 Ok(record) => {
                     println!("{record}");
                     records.push(record);

@@ -13,14 +13,14 @@ const SEED: u64 = 1;
 
 type Values = Vec<Option<Tensor>>;
 type Outcome = ndkeel::Result<Tensor>;
-type Step = Box<dyn Fn(&Values) -> Outcome + Send>;
+type Evaluator = Box<dyn Fn(&Values) -> Outcome + Send>;
 
 /// The work, ready to be called.
 pub(crate) struct Ours {
     rt: Runtime,
     mode: Mode,
     values: Values,
-    steps: Vec<(usize, Step)>,
+    steps: Vec<(usize, Evaluator)>,
     results: Vec<usize>,
     intermediates: Vec<usize>,
     plan: Option<Plan>,
@@ -157,7 +157,7 @@ fn binary(op: &str) -> Option<fn(&Tensor, &Tensor) -> Outcome> {
     })
 }
 
-fn step(rt: &Runtime, node: &Node) -> Step {
+fn step(rt: &Runtime, node: &Node) -> Evaluator {
     match (&node.args[..], unary(&node.op), binary(&node.op)) {
         (&[Arg::Value { value: x }], Some(method), _) => Box::new(move |v| method(get(v, x))),
         (&[Arg::Value { value: a }, Arg::Value { value: b }], _, Some(method)) => {

@@ -1,5 +1,4 @@
-//! One device and thread count: it sets up the sides of a row, checks that they agree, and records
-//! their times.
+//! One device and thread count: it sets up the sides of a row, and checks that they agree.
 
 use std::cell::RefCell;
 use std::collections::hash_map::{Entry, HashMap};
@@ -10,9 +9,7 @@ use bench_protocol::Request;
 use ndkeel::Runtime;
 
 use crate::ours::Ours;
-use crate::race::{self, Pace, Sample, Side};
-use crate::report::Record;
-use crate::rows::Row;
+use crate::race::{Sample, Side};
 use crate::work::{Mode, Work};
 use crate::{peers, worker::Worker};
 
@@ -64,15 +61,11 @@ impl Session {
         !self.without.iter().any(|start| peer.starts_with(start))
     }
 
-    pub(crate) fn measure(&self, row: &Row, pace: Pace) -> Result<Record> {
-        // No row inherits what the last one left in the caches.
+    /// Makes sure that a row inherits nothing from the last one.
+    pub(crate) fn reset(&self) {
         self.rt.constants().clear();
         self.rt.context().trim();
         self.workers.borrow_mut().retain(|_, worker| worker.borrow_mut().is_alive());
-        let mut sides = (row.sides)(self, row)?;
-        sides.retain(|side| side.name == OURS || self.wants(&side.name));
-        let samples = race::run(&mut sides, pace)?;
-        Ok(Record::new(self, row, sides.into_iter().map(|side| side.name).zip(samples)))
     }
 
     /// ndkeel and each of `peers` on the same work. Every side's first call must give what ndkeel

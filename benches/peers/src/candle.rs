@@ -9,7 +9,7 @@ use candle_nn::{Linear, Module, ops};
 use crate::{Peer, Row};
 
 type Outcome = candle_core::Result<Tensor>;
-type Step = Box<dyn Fn(&Values) -> Outcome>;
+type Evaluator = Box<dyn Fn(&Values) -> Outcome>;
 
 /// The default of the norms.
 const EPS: f32 = 1e-5;
@@ -27,7 +27,7 @@ impl std::ops::Index<usize> for Values {
 struct Candle {
     values: Values,
     /// Each timed node, and the value that it sets.
-    steps: Vec<(usize, Step)>,
+    steps: Vec<(usize, Evaluator)>,
     /// The values that a call makes anew.
     made: Vec<usize>,
     drawn: Vec<(usize, Tensor)>,
@@ -147,7 +147,7 @@ enum Arg {
     Other,
 }
 
-fn step(node: &Node, nodes: &[Node]) -> Result<Step> {
+fn step(node: &Node, nodes: &[Node]) -> Result<Evaluator> {
     use Arg::{N, Other, T};
     let arg = |n| node.operand(n).map(T).or(node.number(n).map(N)).unwrap_or(Other);
     let args: Vec<_> = (0..node.args.len()).map(arg).collect();

@@ -6,35 +6,35 @@ use std::collections::BTreeMap;
 use ndkeel::{DType, Runtime, Tensor, Value};
 use ndkeel_core::{Error, Result, error};
 
-use crate::expression::{Operator, Step};
+use crate::expression::{Operator, StackOp};
 
 /// The tensors that an expression may name.
 pub(crate) type Inputs<'a> = BTreeMap<&'a str, Tensor>;
 
-pub(crate) fn run(runtime: &Runtime, steps: &[Step], inputs: &Inputs) -> Result<Tensor> {
+pub(crate) fn run(runtime: &Runtime, steps: &[StackOp], inputs: &Inputs) -> Result<Tensor> {
     let (mut stack, mut labels) = (Vec::new(), Vec::new());
     for &step in steps {
         let value = match step {
-            Step::Integer(value) => Value::Int(value),
-            Step::Float(value) => Value::Float(value),
-            Step::Text(text) => text.into(),
-            Step::Name(name) => look_up(name, inputs)?,
-            Step::List(count) => Value::List(pop(&mut stack, count)),
-            Step::Negate => match &pop(&mut stack, 1)[..] {
+            StackOp::Integer(value) => Value::Int(value),
+            StackOp::Float(value) => Value::Float(value),
+            StackOp::Text(text) => text.into(),
+            StackOp::Name(name) => look_up(name, inputs)?,
+            StackOp::List(count) => Value::List(pop(&mut stack, count)),
+            StackOp::Negate => match &pop(&mut stack, 1)[..] {
                 x @ [Value::Tensor(_)] => runtime.call("negative", x, &[])?.into(),
                 x => arithmetic(Operator::Multiply, &Value::Int(-1), &x[0])?,
             },
-            Step::Binary(operator) => match &pop(&mut stack, 2)[..] {
+            StackOp::Binary(operator) => match &pop(&mut stack, 2)[..] {
                 both @ ([Value::Tensor(_), _] | [_, Value::Tensor(_)]) => {
                     runtime.call(op_name(operator), both, &[])?.into()
                 }
                 both => arithmetic(operator, &both[0], &both[1])?,
             },
-            Step::Keyword(keyword) => {
+            StackOp::Keyword(keyword) => {
                 labels.push(keyword);
                 continue;
             }
-            Step::Call { op, positional, keywords } => {
+            StackOp::Call { op, positional, keywords } => {
                 let named = pop(&mut labels, keywords).into_iter().zip(pop(&mut stack, keywords));
                 runtime.call(op, &pop(&mut stack, positional), &named.collect::<Vec<_>>())?.into()
             }

@@ -17,6 +17,7 @@
 #![forbid(unsafe_code)]
 
 mod cases;
+mod check;
 mod compare;
 mod device;
 mod dice;
@@ -32,6 +33,6 @@ mod statistics;
 mod suite;
 mod trial;
 
+pub use check::check;
 pub use options::Options;
 pub use report::{Failure, Report};
-pub use suite::check;

@@ -1,6 +1,5 @@
-//! Runs the parts of the suite, and keeps the score.
+//! Runs one case after another, and keeps the score.
 
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ndkeel::platform::HelperStats;
@@ -8,7 +7,7 @@ use ndkeel::{DType, Op, Runtime};
 
 use crate::compare::Precision;
 use crate::dice::Dice;
-use crate::{Failure, Options, Report, edges, programs, refusals, statistics, trial};
+use crate::{Failure, Options, Report};
 
 /// A case passes, or says what was wrong.
 pub(crate) type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -17,36 +16,7 @@ pub(crate) struct Suite<'a> {
     pub(crate) rt: &'a Runtime,
     pub(crate) options: &'a Options,
     pub(crate) precision: Precision,
-    report: Report,
-}
-
-/// Checks the runtime's backend, with the helpers that are registered on it.
-///
-/// An error or a panic in a case is a failure in the report. So is a helper of the caller's that
-/// never ran for one of the checked ops, since the cases then say nothing about it. No other thread
-/// may draw random numbers from the runtime meanwhile; its generator is left as it was.
-pub fn check(rt: &Runtime, options: &Options) -> Report {
-    let report = Report {
-        device: format!("{}: {}", rt.device(), rt.description()),
-        seed: options.seed,
-        passed: 0,
-        failures: Vec::new(),
-        fallbacks: 0,
-        fell_back: BTreeMap::new(),
-        helpers: Vec::new(),
-    };
-    let mut suite = Suite { rt, options, precision: Precision::of(rt.device().engine()), report };
-    let (generator, helpers) = (rt.context().generator().save(), rt.helpers().stats());
-    for part in [trial::run, edges::run, statistics::run, programs::run] {
-        part(&mut suite);
-    }
-    if suite.report.passed == 0 && suite.report.is_ok() {
-        suite.fail(None, "the options".into(), "they select no case".into());
-    }
-    refusals::run(&mut suite);
-    suite.count_helpers(&helpers);
-    rt.context().generator().restore(generator);
-    suite.report
+    pub(crate) report: Report,
 }
 
 impl Suite<'_> {
@@ -82,7 +52,7 @@ impl Suite<'_> {
         self.report.failures.push(Failure { op, case, message });
     }
 
-    fn count_helpers(&mut self, before: &[HelperStats]) {
+    pub(crate) fn count_helpers(&mut self, before: &[HelperStats]) {
         // A backend's own helpers decline by design where the hardware lacks what they need.
         let shipped = self.rt.executor().backend().helpers();
         for (mut stats, before) in self.rt.helpers().stats().into_iter().zip(before) {

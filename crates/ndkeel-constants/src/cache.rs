@@ -7,6 +7,7 @@ use ndkeel_memory::{Block, Context, Reclaim, Workspace};
 
 use crate::{
     Descriptor, Holder,
+    holder::Owner,
     key::{Key, Kind},
     store::Store,
 };

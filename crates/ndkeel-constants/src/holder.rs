@@ -11,8 +11,7 @@ use ndkeel_memory::{Block, Context};
 use crate::{
     Descriptor,
     descriptor::ensure_whole,
-    store::Store,
-    sync::{Mutex, ReentrantMutex},
+    sync::{AtomicUsize, Mutex, ReentrantMutex},
 };
 
 const DTYPES: usize = DType::F64 as usize + 1;
@@ -51,10 +50,18 @@ impl WeakHolder {
     }
 }
 
+/// What a holder asks of the cache that made it.
+pub(crate) trait Owner: Send + Sync {
+    /// An unwritten block for a constant.
+    fn block(&self, bytes: usize) -> Result<Block>;
+    /// The sum of the bytes of its holders.
+    fn bytes(&self) -> &AtomicUsize;
+    fn enforce_budget(&self);
+}
+
 struct Shared {
     context: Context,
-    /// Dangling for a holder that no cache made.
-    store: Weak<Store>,
+    owner: Option<Weak<dyn Owner>>,
     /// The descriptor's values, which conversions start from.
     values: Option<(DType, Arc<[u8]>)>,
     /// Failing those, they start from the block that was added first.
@@ -91,18 +98,18 @@ struct Tally {
 impl Holder {
     /// An empty holder that belongs to no cache.
     pub fn new(context: &Context) -> Self {
-        Self::with(context, Weak::new(), None)
+        Self::with(context, None, None)
     }
 
-    pub(crate) fn in_cache(store: &Arc<Store>, values: Option<(DType, Arc<[u8]>)>) -> Self {
-        Self::with(&store.context, Arc::downgrade(store), values)
-    }
-
-    fn with(context: &Context, store: Weak<Store>, values: Option<(DType, Arc<[u8]>)>) -> Self {
+    pub(crate) fn with(
+        context: &Context,
+        owner: Option<Weak<dyn Owner>>,
+        values: Option<(DType, Arc<[u8]>)>,
+    ) -> Self {
         Self(Arc::new(Shared {
             context: context.clone(),
-            tally: Mutex::new(Tally { bytes: 0, cached: store.strong_count() > 0 }),
-            store,
+            tally: Mutex::new(Tally { bytes: 0, cached: owner.is_some() }),
+            owner,
             values,
             first: OnceLock::new(),
             blocks: Default::default(),
@@ -238,8 +245,8 @@ impl Holder {
     }
 
     pub(crate) fn upload(&self, bytes: &[u8]) -> Result<Block> {
-        let block = match self.0.store.upgrade() {
-            Some(store) => store.block(bytes.len())?,
+        let block = match self.owner() {
+            Some(owner) => owner.block(bytes.len())?,
             None => self.0.context.block(bytes.len())?,
         };
         block.copy_from_host(0, bytes)?;
@@ -258,19 +265,23 @@ impl Holder {
 
     pub(crate) fn leave_cache(&self) {
         let mut tally = self.0.tally.lock();
-        if let (true, Some(store)) = (std::mem::take(&mut tally.cached), self.0.store.upgrade()) {
-            store.bytes.fetch_sub(tally.bytes, Relaxed);
+        if let (true, Some(owner)) = (std::mem::take(&mut tally.cached), self.owner()) {
+            owner.bytes().fetch_sub(tally.bytes, Relaxed);
         }
     }
 
     fn count(&self, bytes: usize) {
         let mut tally = self.0.tally.lock();
         tally.bytes += bytes;
-        if let (true, Some(store)) = (tally.cached, self.0.store.upgrade()) {
-            store.bytes.fetch_add(bytes, Relaxed);
+        if let (true, Some(owner)) = (tally.cached, self.owner()) {
+            owner.bytes().fetch_add(bytes, Relaxed);
             drop(tally);
-            store.enforce_budget();
+            owner.enforce_budget();
         }
+    }
+
+    fn owner(&self) -> Option<Arc<dyn Owner>> {
+        self.0.owner.as_ref()?.upgrade()
     }
 
     fn first(&self) -> Option<(DType, &Block)> {

@@ -11,7 +11,7 @@ use ndkeel_memory::{Arena, Block, Context, Reclaim, Watcher};
 use crate::{
     CacheStats, Holder,
     hits::Hits,
-    holder::Usage,
+    holder::{Owner, Usage},
     key::{Key, Kind},
     sync::{AtomicU64, AtomicUsize, Mutex, RwLock},
     table::{Candidate, Table},
@@ -128,7 +128,7 @@ impl Store {
         }
         let values =
             if let Kind::Values(dtype) = key.kind { Some((dtype, bytes.clone())) } else { None };
-        let holder = Holder::in_cache(self, values);
+        let holder = Holder::with(&self.context, Some(Arc::<Self>::downgrade(self)), values);
         table.insert(hash, key.kind, bytes, holder.clone());
         let crowded = table.len() > MAX_ENTRIES || table.key_bytes() > MAX_KEY_BYTES;
         drop(table);
@@ -140,39 +140,11 @@ impl Store {
         holder
     }
 
-    /// An unwritten block for a constant.
-    pub(crate) fn block(&self, bytes: usize) -> Result<Block> {
-        let arena_bytes = ARENA_SLOTS * self.context.alignment();
-        if bytes > SMALL || self.context.limit() / MIN_ARENAS_IN_LIMIT < arena_bytes {
-            return self.context.block(bytes);
-        }
-        let cut = self.arena.lock().as_mut().and_then(|arena| arena.block(bytes));
-        let renew = || {
-            // Where there is no room for an arena there may still be room for the constant.
-            let mut arena = Arena::new(&self.context, arena_bytes).ok()?;
-            let block = arena.block(bytes);
-            let _full = self.arena.lock().replace(arena);
-            block
-        };
-        cut.or_else(renew).map_or_else(|| self.context.block(bytes), Ok)
-    }
-
     pub(crate) fn budget(&self) -> usize {
         self.budget.lock().unwrap_or_else(|| match self.context.limit() {
             usize::MAX => DEFAULT_BUDGET,
             limit => limit / DEFAULT_SHARE,
         })
-    }
-
-    pub(crate) fn enforce_budget(&self) {
-        let budget = self.budget();
-        if self.bytes.load(Relaxed) > budget {
-            // One constant that can never fit must not push out all those that can.
-            self.evict(&|it, _, _| it.bytes > budget);
-        }
-        if self.bytes.load(Relaxed) > budget {
-            self.evict(&|it, bytes, _| it.bytes > 0 && bytes > low_water(budget));
-        }
     }
 
     pub(crate) fn clear(&self) {
@@ -224,6 +196,39 @@ impl Store {
 
 fn low_water(bound: usize) -> usize {
     bound - bound / SLACK
+}
+
+impl Owner for Store {
+    fn block(&self, bytes: usize) -> Result<Block> {
+        let arena_bytes = ARENA_SLOTS * self.context.alignment();
+        if bytes > SMALL || self.context.limit() / MIN_ARENAS_IN_LIMIT < arena_bytes {
+            return self.context.block(bytes);
+        }
+        let cut = self.arena.lock().as_mut().and_then(|arena| arena.block(bytes));
+        let renew = || {
+            // Where there is no room for an arena there may still be room for the constant.
+            let mut arena = Arena::new(&self.context, arena_bytes).ok()?;
+            let block = arena.block(bytes);
+            let _full = self.arena.lock().replace(arena);
+            block
+        };
+        cut.or_else(renew).map_or_else(|| self.context.block(bytes), Ok)
+    }
+
+    fn bytes(&self) -> &AtomicUsize {
+        &self.bytes
+    }
+
+    fn enforce_budget(&self) {
+        let budget = self.budget();
+        if self.bytes.load(Relaxed) > budget {
+            // One constant that can never fit must not push out all those that can.
+            self.evict(&|it, _, _| it.bytes > budget);
+        }
+        if self.bytes.load(Relaxed) > budget {
+            self.evict(&|it, bytes, _| it.bytes > 0 && bytes > low_water(budget));
+        }
+    }
 }
 
 impl Reclaim for Store {

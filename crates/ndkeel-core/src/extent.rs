@@ -4,7 +4,7 @@
 use std::fmt::{Debug, Display};
 use std::hash::Hash;
 
-use crate::view::Run;
+use crate::view::Contiguity;
 use crate::{Dim, Guard};
 
 /// An integer, plain or symbolic. A result that overflows stays too large for any shape.
@@ -158,7 +158,7 @@ plain!(usize, isize);
 
 impl Extent for usize {
     type Signed = isize;
-    type Facts = Run;
+    type Facts = Contiguity;
 
     #[inline]
     fn signed(&self) -> isize {
@@ -171,12 +171,12 @@ impl Extent for usize {
     }
 
     #[inline]
-    fn facts(shape: &[Self], strides: &[isize], _: Option<&Run>) -> Run {
-        Run::of(shape, strides)
+    fn facts(shape: &[Self], strides: &[isize], _: Option<&Contiguity>) -> Contiguity {
+        Contiguity::of(shape, strides)
     }
 
     #[inline]
-    fn require(low: &isize, high: &isize, _: &mut Run) -> bool {
+    fn require(low: &isize, high: &isize, _: &mut Contiguity) -> bool {
         low <= high
     }
 }

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use crate::shape::INLINE;
-use crate::view::Run;
+use crate::view::Contiguity;
 use crate::{Dim, Extent, Guard, Point, Symbol, Whole};
 use crate::{Result, Shape, Strides, View, ensure, error, resolve_axes, resolve_axis};
 
@@ -26,7 +26,7 @@ impl Layout {
     #[inline(always)]
     pub fn contiguous(shape: impl Into<Shape>) -> Result<Self> {
         let shape = shape.into();
-        let (facts, rank) = (Run::whole(Shape::count(&shape)?), shape.len());
+        let (facts, rank) = (Contiguity::whole(Shape::count(&shape)?), shape.len());
         let fill = |strides: &mut [isize]| {
             let mut step = 1;
             for (axis, stride) in strides.iter_mut().enumerate().rev() {

@@ -19,16 +19,16 @@ pub struct View<'a> {
     pub(crate) shape: &'a [usize],
     pub(crate) strides: &'a [isize],
     pub(crate) offset: usize,
-    pub(crate) run: Run,
+    pub(crate) run: Contiguity,
 }
 
 /// The number of elements, if they lie one after another. Most views are like that, and with this
 /// known the questions about them need no loop.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[allow(unreachable_pub)]
-pub struct Run(usize);
+pub struct Contiguity(usize);
 
-impl Run {
+impl Contiguity {
     const BROKEN: Self = Self(usize::MAX);
 
     #[inline]
@@ -50,7 +50,7 @@ impl Run {
 
 impl<'a> View<'a> {
     /// One element with no axes, at position zero.
-    pub const SCALAR: Self = Self { shape: &[], strides: &[], offset: 0, run: Run(1) };
+    pub const SCALAR: Self = Self { shape: &[], strides: &[], offset: 0, run: Contiguity(1) };
 
     /// Checks that the parts describe a view.
     #[inline]
@@ -69,7 +69,7 @@ impl<'a> View<'a> {
             Shape,
             "{shape:?} with strides {strides:?} at offset {offset} reaches outside memory"
         );
-        Ok(Self { shape, strides, offset, run: Run::of(shape, strides) })
+        Ok(Self { shape, strides, offset, run: Contiguity::of(shape, strides) })
     }
 
     /// The extent along each axis.
@@ -117,16 +117,16 @@ impl<'a> View<'a> {
     /// Whether the elements lie one after another in row-major order.
     #[inline]
     pub fn is_contiguous(self) -> bool {
-        self.run != Run::BROKEN
+        self.run != Contiguity::BROKEN
     }
 
     /// The smallest range of positions that holds every element.
     #[inline]
     pub fn span(self) -> Range<usize> {
         match self.run {
-            Run(0) => 0..0,
-            Run::BROKEN => span(self.shape, self.strides, self.offset),
-            Run(len) => self.offset..self.offset + len,
+            Contiguity(0) => 0..0,
+            Contiguity::BROKEN => span(self.shape, self.strides, self.offset),
+            Contiguity(len) => self.offset..self.offset + len,
         }
     }
 

@@ -46,7 +46,7 @@ const NEXT_STEP: u64 = 1 << 32;
 const INSIDE: u64 = OPEN - 1;
 
 /// Chunks of work that may run in any order. It lives on the caller's stack.
-struct Step<'a> {
+struct Chunks<'a> {
     /// Runs one chunk, given the thread's number and the chunk's.
     task: &'a (dyn Fn(usize, usize) + Sync),
     /// The chunks in each thread's share.
@@ -58,7 +58,7 @@ struct Step<'a> {
 struct Shared {
     gate: CachePadded<AtomicU64>,
     /// Valid for a worker that is inside the gate.
-    step: AtomicPtr<Step<'static>>,
+    step: AtomicPtr<Chunks<'static>>,
     /// How many chunks of each thread's share have been claimed.
     claimed: Box<[CachePadded<AtomicUsize>]>,
     /// Odd while the workers should watch the gate. It counts up, so that a worker which misses a
@@ -127,7 +127,7 @@ impl ThreadPool {
         if self.taken.swap(true, Acquire) {
             return false;
         }
-        let step = Step { task, share, panic: Mutex::new(None) };
+        let step = Chunks { task, share, panic: Mutex::new(None) };
         shared.claimed.iter().for_each(|claimed| claimed.store(0, Relaxed));
         shared.step.store(std::ptr::from_ref(&step).cast_mut().cast(), Relaxed);
         shared.gate.fetch_add(NEXT_STEP | OPEN, Release);
@@ -220,7 +220,7 @@ impl Shared {
     }
 
     /// Runs what is left of this thread's share, and then of the others'.
-    fn work(&self, thread: usize, step: &Step<'_>) {
+    fn work(&self, thread: usize, step: &Chunks<'_>) {
         let claim_all = || {
             for owner in (thread..self.claimed.len()).chain(0..thread) {
                 let claimed = &self.claimed[owner];

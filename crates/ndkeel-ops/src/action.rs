@@ -3,6 +3,7 @@
 use crate::aggregate::Aggregate;
 use crate::formula::Formula;
 use crate::random::Distribution;
+use crate::{Composite, PairReduction, Reduction};
 
 /// The work of one job. Axes count from the front. Unless a variant says otherwise, all operands
 /// have one dtype, half precision is computed in float32, and indices are int32 or int64, counted
@@ -128,11 +129,8 @@ pub enum Action {
         /// Added to the mean square.
         eps: f64,
     },
-    /// Normalises axis 1. The inputs are `x`, and a 1-d weight, bias, mean and variance.
-    BatchNorm {
-        /// Added to the variance.
-        eps: f64,
-    },
+    /// A layer that is an elementwise program over views of its operands.
+    Composite(Composite),
     /// The inputs are query, key and value, whose leading axes broadcast, and an optional bool mask
     /// that broadcasts to the scores. A query that may attend to nothing gives zeros.
     Attention {
@@ -158,12 +156,6 @@ pub enum Action {
         kind: Reduction,
         /// The axis.
         axis: usize,
-    },
-    /// Turns each pair `(a, b)` of the last axis into `(a·cos − b·sin, b·cos + a·sin)`. The inputs
-    /// are `x`, and cosines and sines that broadcast to its shape with the last axis halved.
-    Rope {
-        /// Whether pair `j` is `(2j, 2j + 1)` rather than `(j, j + width / 2)`.
-        interleaved: bool,
     },
     /// The inputs are `x` as `[n, c, h, w]`, a weight as `[out, c / groups, kh, kw]` and an
     /// optional 1-d bias. With a float32 `x`, the weight may have half precision.
@@ -195,58 +187,6 @@ impl Action {
     pub fn draws(self) -> bool {
         matches!(self, Self::Random(_) | Self::Aggregate(Aggregate { noise: Some(_), .. }))
     }
-}
-
-/// The reductions of one operand. The output's dtype says what an integer widens to.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[non_exhaustive]
-pub enum Reduction {
-    /// The sum.
-    Sum,
-    /// The product.
-    Prod,
-    /// The mean.
-    Mean,
-    /// The largest, or NaN if there is one.
-    Max,
-    /// The smallest, or NaN if there is one.
-    Min,
-    /// The squared deviations over `max(count - correction, 0)`, given the correction.
-    Var(f64),
-    /// The square root of [`Var`](Self::Var).
-    Std(f64),
-    /// The logarithm of the sum of exponentials.
-    LogSumExp,
-    /// The norm of this order: finite and not zero, or infinity.
-    Norm(f64),
-    /// Whether none is zero.
-    All,
-    /// Whether any is not zero.
-    Any,
-    /// How many are not zero.
-    CountNonzero,
-    /// The row-major position, among the reduced axes, of the first NaN or else the first maximum.
-    ArgMax,
-    /// The same for the minimum.
-    ArgMin,
-}
-
-/// The reductions of two operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum PairReduction {
-    /// `Σ a·b`.
-    Dot,
-    /// `√Σ (a − b)²`.
-    Euclidean,
-    /// `Σ |a − b|`.
-    Manhattan,
-    /// The share of places that differ.
-    Hamming,
-    /// `Σ a·b / √(Σ a² · Σ b²)`, or zero when that divisor is.
-    Cosine,
-    /// `1 − Σ min(a, b) / Σ max(a, b)`, or zero when that divisor is.
-    Jaccard,
 }
 
 /// A sliding window over an image. Each setting is (down, across).

@@ -23,8 +23,10 @@ pub mod random;
 mod rules;
 mod signature;
 
-pub use action::{Action, PairReduction, Reduction, Window};
+pub use action::{Action, Window};
 pub use args::{Args, ArgsBuf, Lists};
 pub use op::{Family, Op};
+pub use rules::layers::Composite;
+pub use rules::reduce::{PairReduction, Reduction};
 pub use rules::{Resolved, Type};
 pub use signature::{Kind, Literal, Param};

@@ -4,8 +4,8 @@ use std::fmt;
 
 use ndkeel_core::{DTypeSet, Result, error};
 
-use crate::catalogue::{self, Entry};
-use crate::formula;
+use crate::catalogue::{self, entries};
+use crate::rules::Entry;
 use crate::signature::Param;
 
 /// A group of ops with one shape of signature. The discriminants are stable: surfaces hold them.
@@ -193,12 +193,8 @@ impl Op {
 
     #[inline]
     pub(crate) fn entry(self) -> Option<&'static Entry> {
-        formula::Formula::of(self).map(formula::Formula::entry).or_else(|| catalogue::find(self))
+        catalogue::find(self)
     }
-}
-
-fn entries() -> impl Iterator<Item = &'static Entry> {
-    formula::ENTRIES.iter().chain(catalogue::ENTRIES)
 }
 
 impl fmt::Display for Op {

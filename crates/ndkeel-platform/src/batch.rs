@@ -15,7 +15,7 @@ use crate::{Compiled, Executor, Explanation, Invocation, Launch, Stage};
 const UPDATED: &str = "an update makes the borrows";
 
 /// Jobs that one party runs: a stretch of the backend's, or one job of a helper or of the host.
-pub(crate) struct Step {
+pub(crate) struct Section {
     pub(crate) jobs: Range<usize>,
     pub(crate) compiled: Option<Compiled>,
     /// The jobs that the program has yet to lower again, counted from the start of the step.
@@ -28,7 +28,7 @@ pub struct Batch {
     pub(crate) schedule: Schedule,
     /// The routes of all jobs but those that went straight to the built-in kernel.
     pub(crate) routes: AHashMap<usize, Route>,
-    pub(crate) steps: Vec<Step>,
+    pub(crate) steps: Vec<Section>,
     /// Absent from a binding until the next launch.
     borrows: Option<BorrowSet>,
     /// The jobs that have changed, and whose runners have yet to be asked again.
@@ -86,7 +86,7 @@ impl Batch {
         let Self { executor, schedule, routes, .. } = self;
         let mut borrow = self.borrows.as_mut().expect(UPDATED).take()?;
         let key = executor.draw(schedule.draws());
-        for Step { jobs, compiled, changed } in &mut self.steps {
+        for Section { jobs, compiled, changed } in &mut self.steps {
             if let Some(compiled) = compiled {
                 changed.sort_unstable();
                 changed.dedup();
@@ -214,7 +214,7 @@ impl Batch {
             ensure!(own, Argument, "the backend gave the program of another stage");
             let changed = Vec::with_capacity(schedule.free_jobs().min(jobs.len()));
             start = jobs.end;
-            self.steps.push(Step { jobs, compiled, changed });
+            self.steps.push(Section { jobs, compiled, changed });
         }
         self.stale = false;
         Ok(())

@@ -26,6 +26,7 @@
 //! runtime comes from [`Builder::backend`]. `ndarray` adds conversions to and from its arrays.
 #![forbid(unsafe_code)]
 
+mod basis;
 mod builder;
 mod by_name;
 mod creation;

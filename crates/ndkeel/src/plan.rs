@@ -5,9 +5,10 @@ use std::{fmt, sync::Arc, time::Duration};
 use ndkeel_core::{Point, Result, ensure};
 use ndkeel_ops::Op;
 use ndkeel_platform::{Batch, Explanation};
+use ndkeel_surface::Value;
 use parking_lot::Mutex;
 
-use crate::tensor::Basis;
+use crate::basis::Basis;
 use crate::{Recording, Runtime, Tensor, recording};
 
 /// Recorded ops, checked, fused and packed, with the memory for their intermediates. It prints its
@@ -20,6 +21,30 @@ pub struct Plan {
 }
 
 impl Recording {
+    /// The graph's value for a tensor.
+    #[inline]
+    pub fn value(&mut self, tensor: &Tensor) -> Result<Value> {
+        if let Some(basis) = tensor.basis.as_ref().filter(|it| !Arc::ptr_eq(it, &self.own)) {
+            ensure!(
+                matches!(**basis, Basis::Launch(_)),
+                Recording,
+                "{tensor:?} is a view by a parameter's value of before the recording; make it inside"
+            );
+            if !self.foreign.iter().any(|known| Arc::ptr_eq(known, basis)) {
+                self.foreign.push(basis.clone());
+            }
+        }
+        self.graph.input(&tensor.block, tensor.dtype, &tensor.layout)
+    }
+
+    /// A tensor for one of the graph's values. While anybody holds it, it is a result.
+    #[inline]
+    pub fn tensor(&self, value: Value) -> Tensor {
+        let (graph, layout) = (&self.graph, self.graph.layout(value));
+        let basis = layout.is_free().then(|| self.own.clone());
+        Tensor::new(&self.runtime, graph.block(value).clone(), graph.dtype(value), layout).by(basis)
+    }
+
     /// The second half of [`Runtime::record`].
     pub fn plan(self) -> Result<Plan> {
         let Self { runtime, graph, own, foreign, .. } = self;

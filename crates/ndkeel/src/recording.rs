@@ -8,10 +8,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 
 use ndkeel_core::{Error, Result, ensure, error};
-use ndkeel_surface::{Graph, Value};
+use ndkeel_surface::Graph;
 
-use crate::tensor::Basis;
-use crate::{Plan, Runtime, Tensor};
+use crate::basis::Basis;
+use crate::{Plan, Runtime};
 
 thread_local! {
     static CURRENT: RefCell<Option<Recording>> = const { RefCell::new(None) };
@@ -38,30 +38,6 @@ impl Recording {
     /// The ops.
     pub fn graph(&mut self) -> &mut Graph {
         &mut self.graph
-    }
-
-    /// The graph's value for a tensor.
-    #[inline]
-    pub fn value(&mut self, tensor: &Tensor) -> Result<Value> {
-        if let Some(basis) = tensor.basis.as_ref().filter(|it| !Arc::ptr_eq(it, &self.own)) {
-            ensure!(
-                matches!(**basis, Basis::Launch(_)),
-                Recording,
-                "{tensor:?} is a view by a parameter's value of before the recording; make it inside"
-            );
-            if !self.foreign.iter().any(|known| Arc::ptr_eq(known, basis)) {
-                self.foreign.push(basis.clone());
-            }
-        }
-        self.graph.input(&tensor.block, tensor.dtype, &tensor.layout)
-    }
-
-    /// A tensor for one of the graph's values. While anybody holds it, it is a result.
-    #[inline]
-    pub fn tensor(&self, value: Value) -> Tensor {
-        let (graph, layout) = (&self.graph, self.graph.layout(value));
-        let basis = layout.is_free().then(|| self.own.clone());
-        Tensor::new(&self.runtime, graph.block(value).clone(), graph.dtype(value), layout).by(basis)
     }
 }
 

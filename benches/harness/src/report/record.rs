@@ -5,7 +5,7 @@ use std::{env, fmt, fs};
 
 use serde::{Deserialize, Serialize};
 
-use crate::race::{self, Sample};
+use crate::race::{self, Pace, Sample};
 use crate::rows::{Row, Targets};
 use crate::session::{COPY, OURS, Session};
 
@@ -44,11 +44,13 @@ pub(super) struct Ratio<'a> {
 }
 
 impl Record {
-    pub(crate) fn new(
-        session: &Session,
-        row: &Row,
-        samples: impl Iterator<Item = (String, Sample)>,
-    ) -> Self {
+    /// Times the sides of a row.
+    pub(crate) fn measure(session: &Session, row: &Row, pace: Pace) -> anyhow::Result<Self> {
+        session.reset();
+        let mut sides = (row.sides)(session, row)?;
+        sides.retain(|side| side.name == OURS || session.wants(&side.name));
+        let samples = race::run(&mut sides, pace)?;
+        let samples = sides.into_iter().map(|side| side.name).zip(samples);
         let by_peer = |targets: Targets| targets.iter().map(|it| (it.0.into(), it.1)).collect();
         let mut record = Self {
             name: row.name.clone(),
@@ -69,7 +71,7 @@ impl Record {
                 _ => drop(record.peers.insert(side, seconds)),
             }
         }
-        record
+        Ok(record)
     }
 
     /// The ratio of times to each peer.

@@ -16,7 +16,7 @@ pub(crate) const MAX_DEPTH: usize = 200;
 
 /// One step: it pops its operands, the last of them first, and pushes its result.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Step<'a> {
+pub(crate) enum StackOp<'a> {
     Integer(i128),
     Float(f64),
     Text(&'a str),
@@ -46,7 +46,7 @@ pub(crate) enum Operator {
 
 /// Whether an expression can spell `text` as a name.
 pub(crate) fn is_name(text: &str) -> bool {
-    parse(text).is_ok_and(|steps| steps == [Step::Name(text)])
+    parse(text).is_ok_and(|steps| steps == [StackOp::Name(text)])
 }
 
 #[cfg(test)]

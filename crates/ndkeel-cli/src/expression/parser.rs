@@ -11,7 +11,7 @@
 use ndkeel_core::{Error, Result, ensure};
 
 use super::tokens::{Token, fault, tokens};
-use super::{MAX_BYTES, MAX_DEPTH, Operator, Step};
+use super::{MAX_BYTES, MAX_DEPTH, Operator, StackOp};
 
 /// The binary operators, from the loosest to the tightest.
 const LEVELS: [&[(char, Operator)]; 2] = [
@@ -20,7 +20,7 @@ const LEVELS: [&[(char, Operator)]; 2] = [
 ];
 
 /// Compiles an expression to steps that leave exactly one value on the stack.
-pub(crate) fn parse(source: &str) -> Result<Vec<Step<'_>>> {
+pub(crate) fn parse(source: &str) -> Result<Vec<StackOp<'_>>> {
     let len = source.len();
     ensure!(
         len <= MAX_BYTES,
@@ -41,7 +41,7 @@ struct Parser<'a> {
     tokens: Vec<(usize, Token<'a>)>,
     next: usize,
     depth: usize,
-    steps: Vec<Step<'a>>,
+    steps: Vec<StackOp<'a>>,
 }
 
 impl<'a> Parser<'a> {
@@ -64,7 +64,7 @@ impl<'a> Parser<'a> {
         self.binary(level + 1)?;
         while let Some(&(_, operator)) = operators.iter().find(|row| self.eat(row.0)) {
             self.binary(level + 1)?;
-            self.steps.push(Step::Binary(operator));
+            self.steps.push(StackOp::Binary(operator));
         }
         Ok(())
     }
@@ -77,7 +77,7 @@ impl<'a> Parser<'a> {
         self.depth += 1;
         if self.eat('-') {
             self.signed()?;
-            self.steps.push(Step::Negate);
+            self.steps.push(StackOp::Negate);
         } else if self.eat('+') {
             self.signed()?;
         } else {
@@ -94,16 +94,16 @@ impl<'a> Parser<'a> {
         let token = self.peek();
         self.next += usize::from(token != Token::End);
         let step = match token {
-            Token::Integer(value) => Step::Integer(value),
-            Token::Float(value) => Step::Float(value),
-            Token::Text(text) => Step::Text(text),
+            Token::Integer(value) => StackOp::Integer(value),
+            Token::Float(value) => StackOp::Float(value),
+            Token::Text(text) => StackOp::Text(text),
             Token::Name(op) if self.eat('(') => self.call(op)?,
-            Token::Name(name) => Step::Name(name),
-            Token::Symbol('[') => Step::List(self.items(']', |parser| parser.binary(0))?),
+            Token::Name(name) => StackOp::Name(name),
+            Token::Symbol('[') => StackOp::List(self.items(']', |parser| parser.binary(0))?),
             // Brackets only group, unless a comma makes them a tuple, which serves as a list.
             Token::Symbol('(') => match self.items(')', |parser| parser.binary(0))? {
                 1 if self.tokens[self.next - 2].1 != Token::Symbol(',') => return Ok(()),
-                count => Step::List(count),
+                count => StackOp::List(count),
             },
             Token::Symbol(_) | Token::End => {
                 self.next -= usize::from(token != Token::End);
@@ -114,20 +114,20 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    fn call(&mut self, op: &'a str) -> Result<Step<'a>> {
+    fn call(&mut self, op: &'a str) -> Result<StackOp<'a>> {
         let mut keywords = 0;
         let count = self.items(')', |parser| match parser.tokens[parser.next..] {
             [(_, Token::Name(keyword)), (_, Token::Symbol('=')), ..] => {
                 parser.next += 2;
                 parser.binary(0)?;
-                parser.steps.push(Step::Keyword(keyword));
+                parser.steps.push(StackOp::Keyword(keyword));
                 keywords += 1;
                 Ok(())
             }
             _ if keywords > 0 => Err(parser.fault("expected a keyword argument or `)`")),
             _ => parser.binary(0),
         })?;
-        Ok(Step::Call { op, positional: count - keywords, keywords })
+        Ok(StackOp::Call { op, positional: count - keywords, keywords })
     }
 
     /// Counts items up to a closing bracket, with commas between them and perhaps after the last.

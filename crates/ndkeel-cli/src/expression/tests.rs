@@ -1,5 +1,5 @@
 use super::Operator::{Add, Matmul, Subtract};
-use super::Step::{Binary, Call, Float, Integer, Keyword, List, Name, Negate, Text};
+use super::StackOp::{Binary, Call, Float, Integer, Keyword, List, Name, Negate, Text};
 use super::*;
 
 fn refusal(source: &str) -> String {

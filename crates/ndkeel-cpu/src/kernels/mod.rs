@@ -16,6 +16,7 @@ use ndkeel_ops::Action;
 use ndkeel_surface::Job;
 use smallvec::SmallVec;
 
+use self::elementwise::composite;
 use self::generate::Values;
 use self::kernel::Slot;
 use self::lines::{norm, scan, softmax, sort};
@@ -103,12 +104,7 @@ fn lower_operands(
         (Action::LayerNorm { eps } | Action::RmsNorm { eps }, _) => {
             norm::lower(level, out, inputs, eps, slot)
         }
-        (Action::BatchNorm { eps }, _) => {
-            elementwise::lower_batch_norm(level, out, inputs, eps, slot)?
-        }
-        (Action::Rope { interleaved }, _) => {
-            elementwise::lower_rope(level, out, inputs, interleaved, slot)?
-        }
+        (Action::Composite(layer), _) => composite::lower(level, out, inputs, layer, slot)?,
         _ => return Err(error!(Unsupported, "the CPU has no kernel for {}", job.op())),
     }
     Ok(())

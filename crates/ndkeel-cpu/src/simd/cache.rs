@@ -28,7 +28,7 @@ pub(crate) const CACHED: usize = usize::MAX;
 pub(crate) fn l2_bytes() -> usize {
     // A virtual machine takes many microseconds to answer.
     static BYTES: LazyLock<usize> = LazyLock::new(|| {
-        #[cfg(target_arch = "x86_64")]
+        #[cfg(all(target_arch = "x86_64", not(miri)))]
         {
             use std::arch::x86_64::__cpuid;
             const L2: u32 = 0x8000_0006;
@@ -45,12 +45,12 @@ pub(crate) fn l2_bytes() -> usize {
 #[inline(always)]
 pub(crate) fn prefetch_line<T>(_address: *const T) {
     // SAFETY: a prefetch never faults, and every x86-64 processor has the instruction.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(_address.cast());
     }
     // SAFETY: a prefetch never faults, and changes no register.
-    #[cfg(target_arch = "aarch64")]
+    #[cfg(all(target_arch = "aarch64", not(miri)))]
     unsafe {
         std::arch::asm!("prfm pldl1keep, [{}]", in(reg) _address.addr(), options(nomem, nostack, preserves_flags));
     }
@@ -98,7 +98,7 @@ pub(crate) unsafe fn store<S: Simd, T>(to: *mut T, value: T, mask: usize) {
 #[inline]
 pub(crate) fn fence() {
     // SAFETY: every x86-64 processor has SSE.
-    #[cfg(target_arch = "x86_64")]
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
     unsafe {
         std::arch::x86_64::_mm_sfence();
     }

@@ -4,7 +4,7 @@
 use ndkeel_core::DTypeSet;
 
 use super::{Body, Float, Int, Visitor, float, int, number};
-use crate::catalogue::Entry;
+use crate::rules::Entry;
 use crate::{Family, Kind, Literal, Op, Param, rules};
 
 /// Hands the table to another macro. It serves the facade's methods and is not a stable interface.

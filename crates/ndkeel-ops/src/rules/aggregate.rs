@@ -1,10 +1,42 @@
-//! The rule of the word2vec aggregates. The values of their index tensors are left to the kernels.
+//! The word2vec aggregates. The values of their index tensors are left to the kernels.
 
 use ndkeel_core::{DType, Extent, Result, ensure, error};
 
+use super::row::*;
 use super::{Resolved, Type, alike, gives};
 use crate::aggregate::{Aggregate, Model};
 use crate::{Action, Args, Op};
+
+const FLOAT32: DTypeSet = DTypeSet::of(&[DType::F32]);
+const INPUTS: Param = param("inputs", Tensor);
+const OUTPUTS: Param = param("outputs", Tensor);
+const WORDS: Param = param("words", Tensor);
+const TARGETS: Param = param("targets", Tensor);
+const PATHS: Param = param("paths", Tensor);
+const NOISE: Param = param("noise", Tensor);
+const ALPHA: Param = param("alpha", Operand);
+const NEGATIVES: Param = param("negative", Int).or(L::Int(5));
+const INFER: Param = param("infer", Flag).or(L::Bool(false));
+const RELAXED: Param = param("relaxed", Flag).or(L::Bool(false));
+#[rustfmt::skip]
+const SENTENCES: [Param; 12] = [
+    INPUTS, OUTPUTS, WORDS, PATHS, NOISE, ALPHA, param("lengths", Ints).or(L::None),
+    param("window", Int).or(L::Int(5)), NEGATIVES, param("shrink", Flag).or(L::Bool(true)),
+    INFER, RELAXED,
+];
+
+rows! {
+    /// Trains each word's vector to predict its target along a tree. It updates both tables in place.
+    Aggregate 0 HIERARCHIC_SOFTMAX "hierarchic_softmax": FLOAT32, word2vec,
+        [INPUTS, OUTPUTS, WORDS, TARGETS, PATHS, ALPHA, INFER, RELAXED];
+    /// Trains each word's vector to tell its target from noise. It updates both tables in place.
+    Aggregate 1 NEGATIVE_SAMPLING "negative_sampling": FLOAT32, word2vec,
+        [INPUTS, OUTPUTS, WORDS, TARGETS, NOISE, ALPHA, NEGATIVES, INFER, RELAXED];
+    /// Trains each neighbour of each word to predict it. It updates both tables in place.
+    Aggregate 2 SKIP_GRAM "skip_gram": FLOAT32, word2vec, SENTENCES;
+    /// Trains the mean of each word's neighbours to predict it. It updates both tables in place.
+    Aggregate 3 CBOW "cbow": FLOAT32, word2vec, SENTENCES;
+}
 
 /// The largest window and number of negatives. It keeps a word's draws below 2³².
 const MOST: i64 = i16::MAX as i64;
@@ -14,11 +46,7 @@ fn setting(name: &str, value: i64, least: i64) -> Result<u16> {
     Ok(value as u16)
 }
 
-pub(crate) fn word2vec<E: Extent>(
-    op: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn word2vec<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let ([rows, width], [output_rows, output_width], [words]) =
         (inputs[0].shape, inputs[1].shape, inputs[2].shape)
     else {

@@ -1,10 +1,22 @@
-//! Rules of the elementwise ops.
+//! The elementwise ops.
 
 use ndkeel_core::{DType, Extent, Result, error};
 
+use super::row::*;
 use super::{Resolved, Type, alike, broadcast, dtype_at, gives, stretches};
 use crate::formula::Formula;
 use crate::{Action, Args, Op};
+
+rows! {
+    /// `x1` where the condition is true, else `x2`.
+    Ternary 0 WHERE "where": BOOL, select,
+        [param("condition", Tensor), param("x1", Operand), param("x2", Operand)];
+
+    /// Converts. Floats truncate and saturate to integers, with NaN giving 0; integers wrap.
+    Cast 0 ASTYPE "astype": ANY, astype, [X, param("dtype", Kind::DType)];
+    /// The same values in memory of their own.
+    Cast 1 COPY "copy": ANY, copy, [param("x", Operand)];
+}
 
 /// The commonest call, a formula of operands that broadcast to the first, without the general checks.
 #[inline(always)]
@@ -34,18 +46,14 @@ pub(crate) fn map<E: Extent>(op: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Res
     gives(dtype, broadcast(inputs)?, Action::Map(formula))
 }
 
-pub(crate) fn select<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
+fn select<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     gives(alike(&inputs[1..])?, broadcast(inputs)?, Action::Select)
 }
 
-pub(crate) fn astype<E: Extent>(
-    _: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn astype<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     gives(dtype_at(args, 0)?, inputs[0].shape, Action::Cast)
 }
 
-pub(crate) fn copy<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
+fn copy<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     gives(inputs[0].dtype, inputs[0].shape, Action::Cast)
 }

@@ -1,13 +1,76 @@
-//! Rules of matrix products and network layers.
+//! Matrix products and network layers.
 
 use std::slice::from_ref;
 
 use ndkeel_core::{DType, Extent, Result, Shape, ensure, error, resolve_axis};
 
+use super::row::*;
 use super::{Resolved, Type, alike, broadcasts_to, count, gives, replace};
 use crate::{Action, Args, Op, Window};
 
-pub(crate) fn matmul<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
+const MULTIPLIED: DTypeSet = FLOATS.union(DTypeSet::of(&[DType::I32, DType::I64]));
+const WEIGHT: Param = param("weight", Tensor);
+const EPS: Param = param("eps", Real).or(L::Real(1e-5));
+
+rows! {
+    /// The matrix product. Leading axes broadcast, and a 1-d operand is a row or a column.
+    Matmul 0 MATMUL "matmul": MULTIPLIED, matmul, [X1, X2];
+
+    /// `x @ weight.T + bias`. A float32 `x` also takes a half-precision weight.
+    Layer 0 LINEAR "linear": FLOATS, linear,
+        [X, WEIGHT, param("bias", Tensor).or(L::None)];
+    /// Normalises the last axis to mean 0 and variance 1, then scales and shifts it.
+    Layer 1 LAYER_NORM "layer_norm": FLOATS, norm, [X, WEIGHT, param("bias", Tensor), EPS];
+    /// Divides the last axis by its root mean square, then scales it.
+    Layer 2 RMS_NORM "rms_norm": FLOATS, norm, [X, WEIGHT, EPS];
+    /// Normalises axis 1 by given statistics, as in inference.
+    Layer 3 BATCH_NORM "batch_norm": FLOATS, norm,
+        [X, WEIGHT, param("bias", Tensor), param("mean", Tensor), param("var", Tensor), EPS];
+    /// Attention over `[..., tokens, width]`. True in the mask attends; `causal` aligns the last tokens.
+    Layer 4 ATTENTION "attention": FLOATS, attention,
+        [param("query", Tensor), param("key", Tensor), param("value", Tensor),
+         param("mask", Tensor).or(L::None), param("causal", Flag).or(L::Bool(false)),
+         param("scale", Real).or(L::None)];
+    /// Correlates `[n, c, h, w]` with filters `[out, c / groups, kh, kw]`.
+    Layer 5 CONV2D "conv2d": FLOATS, conv2d,
+        [X, WEIGHT, param("bias", Tensor).or(L::None), param("stride", Ints).or(L::Int(1)),
+         param("padding", Ints).or(L::Int(0)), param("dilation", Ints).or(L::Int(1)),
+         param("groups", Int).or(L::Int(1))];
+    /// The maximum of each window of `[n, c, h, w]`.
+    Layer 6 MAX_POOL2D "max_pool2d": FLOATS, pool2d,
+        [X, param("kernel", Ints), param("stride", Ints), param("padding", Ints).or(L::Int(0))];
+    /// The mean of each window of `[n, c, h, w]`. Padding counts in the divisor.
+    Layer 7 AVG_POOL2D "avg_pool2d": FLOATS, pool2d,
+        [X, param("kernel", Ints), param("stride", Ints), param("padding", Ints).or(L::Int(0))];
+    /// The rotary position embedding. It pairs the last axis's halves, or its neighbours.
+    Layer 8 ROPE "rope": FLOATS, rope,
+        [X, param("cos", Tensor), param("sin", Tensor),
+         param("interleaved", Flag).or(L::Bool(false))];
+
+    /// The logarithm of `softmax`.
+    Softmax 0 LOG_SOFTMAX "log_softmax": FLOATS, softmax, [X, LAST_AXIS];
+    /// Exponentials, scaled to sum to one along an axis.
+    Softmax 1 SOFTMAX "softmax": FLOATS, softmax, [X, LAST_AXIS];
+}
+
+/// The layers that are elementwise programs over views of their operands.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Composite {
+    /// Normalises axis 1. The inputs are `x`, and a 1-d weight, bias, mean and variance.
+    BatchNorm {
+        /// Added to the variance.
+        eps: f64,
+    },
+    /// Turns each pair `(a, b)` of the last axis into `(a·cos − b·sin, b·cos + a·sin)`. The inputs
+    /// are `x`, and cosines and sines that broadcast to its shape with the last axis halved.
+    Rope {
+        /// Whether pair `j` is `(2j, 2j + 1)` rather than `(j, j + width / 2)`.
+        interleaved: bool,
+    },
+}
+
+fn matmul<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     let (dtype, a, b) = (alike(inputs)?, inputs[0].shape, inputs[1].shape);
     ensure!(!a.is_empty() && !b.is_empty(), Shape, "operands need at least one axis");
     let (a_batch, a) = a.split_at(a.len().saturating_sub(2));
@@ -29,7 +92,7 @@ fn weighted<E: Extent>(inputs: &[Type<'_, E>], outputs: &E) -> Result<DType> {
     Ok(dtype)
 }
 
-pub(crate) fn linear<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
+fn linear<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     let (x @ [.., width], [outputs, columns]) = (inputs[0].shape, inputs[1].shape) else {
         return Err(error!(Shape, "x must be [..., in] and the weight [out, in]"));
     };
@@ -37,26 +100,18 @@ pub(crate) fn linear<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> R
     gives(weighted(inputs, outputs)?, replace(x, x.len() - 1, from_ref(outputs)), Action::Linear)
 }
 
-pub(crate) fn softmax<E: Extent>(
-    op: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn softmax<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let Type { dtype, shape } = inputs[0];
     let axis = resolve_axis(args.index(0)?, shape.len())?;
     gives(dtype, shape, Action::Softmax { axis, log: op == Op::LOG_SOFTMAX })
 }
 
-pub(crate) fn norm<E: Extent>(
-    op: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn norm<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let (shape, eps) = (inputs[0].shape, args.real(0)?);
     let (axis, action) = match op {
         Op::LAYER_NORM => (-1, Action::LayerNorm { eps }),
         Op::RMS_NORM => (-1, Action::RmsNorm { eps }),
-        _ => (1, Action::BatchNorm { eps }),
+        _ => (1, Action::Composite(Composite::BatchNorm { eps })),
     };
     let width = &shape[resolve_axis(axis, shape.len())?];
     let fit = inputs[1..].iter().all(|input| input.shape == from_ref(width));
@@ -64,7 +119,7 @@ pub(crate) fn norm<E: Extent>(
     gives(alike(inputs)?, shape, action)
 }
 
-pub(crate) fn attention<E: Extent>(
+pub(super) fn attention<E: Extent>(
     _: Op,
     inputs: &[Type<'_, E>],
     args: Args<'_>,
@@ -88,11 +143,7 @@ pub(crate) fn attention<E: Extent>(
     gives(alike(&inputs[..3])?, shape, Action::Attention { causal: args.index(0)? != 0, scale })
 }
 
-pub(crate) fn rope<E: Extent>(
-    _: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn rope<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let shape = inputs[0].shape;
     let last = resolve_axis(-1, shape.len())?;
     let half = shape[last].exactly_over(&E::of(2));
@@ -100,7 +151,8 @@ pub(crate) fn rope<E: Extent>(
     let pairs = replace(shape, last, &[half]);
     broadcasts_to("cos", inputs[1].shape, &pairs)?;
     broadcasts_to("sin", inputs[2].shape, &pairs)?;
-    gives(alike(inputs)?, shape, Action::Rope { interleaved: args.index(0)? != 0 })
+    let interleaved = args.index(0)? != 0;
+    gives(alike(inputs)?, shape, Action::Composite(Composite::Rope { interleaved }))
 }
 
 /// A window's setting: one number for both directions, or two.
@@ -128,11 +180,7 @@ fn slide<E: Extent>(x: &[E], channels: Option<&E>, window: Window) -> Result<Sha
     Ok(shape)
 }
 
-pub(crate) fn conv2d<E: Extent>(
-    _: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn conv2d<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let ([_, channels, _, _], [filters, depth, kh, kw]) = (inputs[0].shape, inputs[1].shape) else {
         return Err(error!(
             Shape,
@@ -156,11 +204,7 @@ pub(crate) fn conv2d<E: Extent>(
     gives(weighted(inputs, filters)?, shape, Action::Conv2d { window, groups })
 }
 
-pub(crate) fn pool2d<E: Extent>(
-    op: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn pool2d<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let window = Window {
         kernel: setting("kernel", args.int_array(0)?, 1)?,
         stride: setting("stride", args.int_array(1)?, 1)?,

@@ -1,4 +1,5 @@
-//! Shape rules: from an op's operands and arguments to its result and its [`Action`].
+//! The definitions of the ops that are not formulas, a file for each family. An op has a row, and a
+//! shape rule that leads from its operands and arguments to its result and its [`Action`].
 //!
 //! Kernels trust what passes here, so a rule checks every relation between shapes on which a kernel
 //! may rely. The counts of arguments and the first operand's dtype are checked before a rule runs.
@@ -12,17 +13,31 @@ pub(crate) mod elementwise;
 pub(crate) mod layers;
 pub(crate) mod moves;
 pub(crate) mod reduce;
+mod row;
 pub(crate) mod segments;
 pub(crate) mod views;
 
 use std::fmt;
 
-use ndkeel_core::{DType, Dim, Error, ErrorKind, Extent, Result, Shape, Whole, ensure, error};
+use ndkeel_core::{
+    DType, DTypeSet, Dim, Error, ErrorKind, Extent, Result, Shape, Whole, ensure, error,
+};
 
-use crate::catalogue::Entry;
 use crate::{Action, Args, Kind, Literal, Op, Param};
 
 pub(crate) type Rule<E> = fn(Op, &[Type<'_, E>], Args<'_>) -> Result<Resolved<E>>;
+
+/// All that is known about one built-in op.
+pub(crate) struct Entry {
+    pub(crate) op: Op,
+    pub(crate) name: &'static str,
+    pub(crate) summary: &'static str,
+    pub(crate) dtypes: DTypeSet,
+    pub(crate) params: &'static [Param],
+    pub(crate) counts: Counts,
+    /// The one rule, for plain extents and for symbolic ones.
+    pub(crate) rule: (Rule<usize>, Rule<Dim>),
+}
 
 /// What a shape rule knows of an operand. It prints as `float32[2, 3]`.
 #[derive(Debug, PartialEq, Eq)]

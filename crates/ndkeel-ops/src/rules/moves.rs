@@ -1,15 +1,42 @@
-//! Rules of the ops that move elements: joins, gathers, scatters, triangles and padding.
+//! The ops that move elements: joins, gathers, scatters, triangles and padding.
 
 use ndkeel_core::{DType, Extent, Result, Shape, ensure, resolve_axis};
 
+use super::row::*;
 use super::{Resolved, Type, alike, broadcasts_to, count, gives, replace};
 use crate::{Action, Args, Op};
 
-pub(crate) fn join<E: Extent>(
-    op: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+rows! {
+    /// Joins tensors along an axis that they have.
+    Join 0 CONCAT "concat": ANY, join,
+        [param("arrays", Tensors), param("axis", Int).or(L::Int(0))];
+    /// Joins tensors along a new axis.
+    Join 1 STACK "stack": ANY, join,
+        [param("arrays", Tensors), param("axis", Int).or(L::Int(0))];
+
+    /// The slices at int32 or int64 `indices`. Negative ones count from the end.
+    Index 0 TAKE "take": ANY, take, [X, param("indices", Tensor), param("axis", Int)];
+    /// One element for each index, along an axis.
+    Index 1 TAKE_ALONG_AXIS "take_along_axis": ANY, take_along,
+        [X, param("indices", Tensor), LAST_AXIS];
+    /// `x` with slice `i` of `values` added at `indices[i]`. Repeated indices all count.
+    Index 2 INDEX_ADD "index_add": NUMBERS, index_add,
+        [X, param("indices", Tensor), param("values", Operand), param("axis", Int)];
+    /// `x` with `values` put where `take_along_axis` would read. The last repeated index wins.
+    Index 3 PUT_ALONG_AXIS "put_along_axis": ANY, put_along,
+        [X, param("indices", Tensor), param("values", Operand), LAST_AXIS];
+
+    /// Zeroes what lies above diagonal `k`.
+    Triangle 0 TRIL "tril": ANY, triangle, [X, param("k", Int).or(L::Int(0))];
+    /// Zeroes what lies below diagonal `k`.
+    Triangle 1 TRIU "triu": ANY, triangle, [X, param("k", Int).or(L::Int(0))];
+
+    /// Surrounds with a value. `widths` has `[before, after]` for each axis.
+    Pad 0 PAD "pad": ANY, pad,
+        [X, param("widths", Ints), param("value", Operand).or(L::Int(0))];
+}
+
+fn join<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let (dtype, first, stack) = (alike(inputs)?, inputs[0].shape, op == Op::STACK);
     let axis = resolve_axis(args.index(0)?, first.len() + usize::from(stack))?;
     let shape = if stack {
@@ -40,31 +67,19 @@ fn indexed_axis<E>(inputs: &[Type<'_, E>], args: Args<'_>) -> Result<usize> {
     resolve_axis(args.index(0)?, inputs[0].shape.len())
 }
 
-pub(crate) fn take<E: Extent>(
-    _: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn take<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let (x, axis) = (inputs[0], indexed_axis(inputs, args)?);
     gives(x.dtype, replace(x.shape, axis, inputs[1].shape), Action::Take { axis })
 }
 
-pub(crate) fn take_along<E: Extent>(
-    _: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn take_along<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let (x, indices, axis) = (inputs[0], inputs[1].shape, indexed_axis(inputs, args)?);
     ensure!(indices.len() == x.shape.len(), Shape, "indices must have as many axes as x");
     let shape = Shape::broadcast(&replace(x.shape, axis, &[E::of(1)]), indices)?;
     gives(x.dtype, shape, Action::TakeAlong { axis })
 }
 
-pub(crate) fn put_along<E: Extent>(
-    _: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn put_along<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let (x, indices, axis) = (inputs[0], inputs[1].shape, indexed_axis(inputs, args)?);
     ensure!(
         same_but_for(axis, x.shape, indices),
@@ -75,11 +90,7 @@ pub(crate) fn put_along<E: Extent>(
     gives(alike(&[x, inputs[2]])?, x.shape, Action::PutAlong { axis })
 }
 
-pub(crate) fn index_add<E: Extent>(
-    _: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn index_add<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let (x, indices, axis) = (inputs[0], inputs[1].shape, indexed_axis(inputs, args)?);
     ensure!(indices.len() == 1, Shape, "indices must have one axis");
     let added = replace(x.shape, axis, indices);
@@ -88,11 +99,7 @@ pub(crate) fn index_add<E: Extent>(
     gives(alike(&[x, inputs[2]])?, x.shape, Action::IndexAdd { axis })
 }
 
-pub(crate) fn triangle<E: Extent>(
-    op: Op,
-    inputs: &[Type<'_, E>],
-    args: Args<'_>,
-) -> Result<Resolved<E>> {
+fn triangle<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let Type { dtype, shape } = inputs[0];
     // As in NumPy, a vector stands for the square matrix that repeats it in every row.
     let shape = if let [n] = shape { Shape::from([n.clone(), n.clone()]) } else { shape.into() };
@@ -103,7 +110,7 @@ pub(crate) fn triangle<E: Extent>(
     gives(dtype, shape, Action::Band { low, high })
 }
 
-pub(crate) fn pad<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
+fn pad<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
     let (mut shape, widths) = (Shape::from(inputs[0].shape), args.sizes::<E::Signed>()?);
     ensure!(inputs[1].shape.is_empty(), Shape, "the value must have no axes");
     ensure!(widths.len() == 2 * shape.len(), Shape, "widths needs [before, after] for each axis");

@@ -2,10 +2,35 @@
 
 use ndkeel_core::{Extent, Layout, Result, ensure, error};
 
+use super::row::*;
 use super::{Resolved, Type};
 use crate::{Args, Op};
 
-pub(crate) fn no_job<E: Extent>(_: Op, _: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
+rows! {
+    /// Another shape, in which −1 is the rest. It copies only where strides cannot express it.
+    View 0 RESHAPE "reshape": ANY, no_job, [X, param("shape", Ints)];
+    /// The axes in another order.
+    View 1 PERMUTE_DIMS "permute_dims": ANY, no_job, [X, param("axes", Ints)];
+    /// Swaps the last two axes.
+    View 2 MATRIX_TRANSPOSE "matrix_transpose": ANY, no_job, [X];
+    /// Reverses axes.
+    View 3 FLIP "flip": ANY, no_job, [X, AXES];
+    /// Repeats along new leading axes, and along axes of extent one.
+    View 4 BROADCAST_TO "broadcast_to": ANY, no_job, [X, SHAPE];
+    /// Inserts an axis of extent one.
+    View 5 EXPAND_DIMS "expand_dims": ANY, no_job, [X, param("axis", Int)];
+    /// Removes axes of extent one.
+    View 6 SQUEEZE "squeeze": ANY, no_job, [X, param("axis", Ints).or(L::None)];
+    /// Python's `start:stop:step` along one axis.
+    View 7 SLICE "slice": ANY, no_job,
+        [X, param("axis", Int), param("start", Bound).or(L::None),
+         param("stop", Bound).or(L::None), param("step", Int).or(L::Int(1))];
+    /// `length` elements from `start` along one axis. They must fit.
+    View 8 NARROW "narrow": ANY, no_job,
+        [X, param("axis", Int), param("start", Int), param("length", Int)];
+}
+
+fn no_job<E: Extent>(_: Op, _: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
     Err(error!(Argument, "a view is a layout of an operand, not a job"))
 }
 

@@ -1,11 +1,11 @@
 //! Ops that are elementwise work over well-chosen views, and so need no shader of their own.
 
-use ndkeel_core::{DType, Result, Scalar};
-use ndkeel_ops::Op;
+use ndkeel_core::{DType, Result, Scalar, error};
 use ndkeel_ops::formula::Formula;
+use ndkeel_ops::{Composite, Op};
 
 use super::{apply, copy};
-use crate::lower::{Lowering, Operand};
+use crate::lower::{Lowering, Operand, Work};
 use crate::wgsl::{Operation, Recipe};
 
 pub(super) fn join(
@@ -43,7 +43,16 @@ pub(super) fn pad(
     copy(lowering, &inside, input)
 }
 
-pub(super) fn rope(
+pub(super) fn layer(lowering: &mut Lowering<'_>, work: &Work, layer: Composite) -> Result<()> {
+    let out = work.output();
+    match layer {
+        Composite::Rope { interleaved } => rope(lowering, out, work.last(), interleaved),
+        Composite::BatchNorm { eps } => batch_norm(lowering, out, work.last(), eps),
+        _ => Err(error!(Unsupported, "it has no kernel for this op")),
+    }
+}
+
+fn rope(
     lowering: &mut Lowering<'_>,
     out: &Operand,
     [x, cosines, sines]: [&Operand; 3],
@@ -66,7 +75,7 @@ pub(super) fn rope(
 }
 
 /// The inputs are `x`, and the weight, bias, mean and variance of each channel.
-pub(super) fn batch_norm(
+fn batch_norm(
     lowering: &mut Lowering<'_>,
     out: &Operand,
     inputs: [&Operand; 5],

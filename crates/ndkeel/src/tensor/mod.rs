@@ -1,7 +1,6 @@
 //! The tensor: a typed, strided view of a block.
 
 mod arguments;
-mod basis;
 mod display;
 mod elementwise;
 mod methods;
@@ -22,8 +21,8 @@ use ndkeel_ops::{Args, Op};
 use ndkeel_surface::Array;
 
 pub use self::arguments::{Axes, Conv, Keep, Pair};
-pub(crate) use self::basis::Basis;
 pub use self::slicing::Indices;
+use crate::basis::Basis;
 use crate::operand::Input;
 use crate::{Runtime, recording};
 

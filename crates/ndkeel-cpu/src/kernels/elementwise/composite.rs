@@ -4,8 +4,8 @@
 use std::ops::Range;
 
 use ndkeel_core::{Layout, Result, Shape, Strides, View, error};
-use ndkeel_ops::Op;
 use ndkeel_ops::formula::Formula;
+use ndkeel_ops::{Composite, Op};
 
 use super::steps::Assembler;
 use super::tiled::Tiled;
@@ -13,6 +13,20 @@ use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
 use crate::memory::operand::{Operand, Ptr};
 use crate::memory::scratch::Scratch;
 use crate::simd::Level;
+
+pub(crate) fn lower(
+    level: Level,
+    out: &Operand<'_>,
+    inputs: &[Operand<'_>],
+    layer: Composite,
+    slot: &mut Slot,
+) -> Result<()> {
+    match layer {
+        Composite::BatchNorm { eps } => batch_norm(level, out, inputs, eps, slot),
+        Composite::Rope { interleaved } => rope(level, out, inputs, interleaved, slot),
+        _ => Err(error!(Unsupported, "the CPU has no kernel for {layer:?}")),
+    }
+}
 
 fn apply(assembler: &mut Assembler<'_>, op: Op, operands: &[u8]) -> Result<u8> {
     let formula = Formula::of(op).ok_or_else(|| error!(NotFound, "{op} has no formula"))?;
@@ -44,7 +58,7 @@ impl Kernel for BatchNorm {
 }
 
 /// The inputs are `x`, and a weight, bias, mean and variance for each place along its axis 1.
-pub(crate) fn lower_batch_norm(
+fn batch_norm(
     level: Level,
     out: &Operand<'_>,
     inputs: &[Operand<'_>],
@@ -87,7 +101,7 @@ pub(crate) fn lower_batch_norm(
 }
 
 /// The inputs are `x`, cosines and sines. Each half of the pairs is an operand of its own.
-pub(crate) fn lower_rope(
+fn rope(
     level: Level,
     out: &Operand<'_>,
     inputs: &[Operand<'_>],

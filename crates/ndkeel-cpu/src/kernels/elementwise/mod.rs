@@ -5,7 +5,7 @@
 //! changes no bits.
 
 mod cached;
-mod composite;
+pub(crate) mod composite;
 mod direct;
 mod geometry;
 mod registers;
@@ -13,7 +13,6 @@ mod steps;
 mod tiled;
 
 pub(crate) use cached::Cached;
-pub(crate) use composite::{lower_batch_norm, lower_rope};
 pub(crate) use direct::Direct;
 pub(crate) use steps::MOST_OPERANDS;
 pub(crate) use tiled::{Epilogue, Tiled};

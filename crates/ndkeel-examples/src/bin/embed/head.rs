@@ -38,14 +38,14 @@ const DENSE_ACTIVATIONS: [(&str, Activation); 4] = [
 /// The keys by which a module may be wired to something other than the one before it.
 const WIRING: [&str; 2] = ["module_input_name", "module_output_name"];
 
-enum Step {
+enum HeadLayer {
     Dense { weight: Tensor, bias: Option<Tensor>, activation: Activation },
     Normalize,
 }
 
 pub(crate) struct Head {
     poolings: Vec<Pooling>,
-    steps: Vec<Step>,
+    steps: Vec<HeadLayer>,
     /// The most columns to keep.
     columns: usize,
 }
@@ -84,7 +84,7 @@ impl Head {
         ensure!(weight.dim(0)? == outputs, settings.refuse("out_features", "the weights differ"));
         let bias =
             settings.get("bias")?.unwrap_or(true).then(|| weights.get("bias")).transpose()?;
-        self.steps.push(Step::Dense {
+        self.steps.push(HeadLayer::Dense {
             weight,
             bias,
             activation: activation.unwrap_or(Tensor::tanh),
@@ -95,7 +95,7 @@ impl Head {
     /// Appends a `Normalize` module.
     pub(crate) fn normalize(&mut self, settings: &Settings) -> anyhow::Result<()> {
         settings.none_but(&WIRING)?;
-        self.steps.push(Step::Normalize);
+        self.steps.push(HeadLayer::Normalize);
         check_wiring(settings)
     }
 
@@ -119,10 +119,10 @@ impl Head {
         let mut x = counts.greater(0)?.select(Tensor::concat(&pooled, 1)?, 0)?;
         for step in &self.steps {
             x = match step {
-                Step::Dense { weight, bias, activation } => {
+                HeadLayer::Dense { weight, bias, activation } => {
                     activation(&x.linear(weight, bias.as_ref())?)
                 }
-                Step::Normalize => unit_rows(&x),
+                HeadLayer::Normalize => unit_rows(&x),
             }?;
         }
         x.narrow(1, 0, x.dim(1)?.min(self.columns))
