@@ -1,5 +1,4 @@
 //! Ops without inputs, whose elements depend only on their positions: ranges and random numbers.
-#![allow(unsafe_code)]
 
 use std::f64::consts::TAU;
 use std::ops::Range;
@@ -7,13 +6,12 @@ use std::ops::Range;
 use ndkeel_core::{DType, Result};
 use ndkeel_ops::random::{Distribution, Key};
 
-use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase, Slot};
 use crate::math;
-use crate::memory::operand::Operand;
 use crate::memory::port::Port;
-use crate::memory::rows::RowsMut;
 use crate::memory::scratch::Scratch;
-use crate::memory::walk::{Axis, Cut, Walk};
+use crate::memory::tile::TileMut;
+use crate::memory::tiling::{ACROSS, Target, Tiling};
 use crate::simd::{Level, Real, Simd, multiversion};
 
 /// The elements in a part.
@@ -30,7 +28,7 @@ pub(crate) enum Values {
     Random(Distribution, Key),
 }
 
-pub(crate) fn lower(level: Level, out: &Operand<'_>, source: Values, slot: &mut Slot) {
+pub(crate) fn lower(level: Level, out: Target<'_>, source: Values, slot: &mut Slot) {
     let dtype = match source {
         Values::Count { .. } | Values::Random(Distribution::Integers { .. }, _) => DType::I64,
         Values::Ramp { .. } => DType::F64,
@@ -38,13 +36,11 @@ pub(crate) fn lower(level: Level, out: &Operand<'_>, source: Values, slot: &mut 
         Values::Random(..) if out.dtype == DType::F64 => DType::F64,
         Values::Random(..) => DType::F32,
     };
-    let mut walk: Walk<1> =
-        (0..out.view.rank()).map(|axis| Axis::of(out.shape(), axis, [out])).collect();
-    let across = walk.pop();
-    let output =
-        Port::writer(level, out, dtype, [0, if across.extent > 1 { across.steps[0] } else { 1 }]);
-    let (columns, len) = (Cut::new(across.extent, TILE), out.view.len());
-    slot.put(Generate { level, source, dtype: out.dtype, output, walk, across, columns, len });
+    let (stored, len) = (out.dtype, out.view.len());
+    let mut tiling = Tiling::new(out, [None; 2], |_| [0]);
+    let output = Port::writing(level, stored, dtype, tiling.pop(ACROSS).step_of_a_row(0));
+    tiling.cut(ACROSS, TILE);
+    slot.put(Generate { level, source, dtype: stored, output, tiling, len });
 }
 
 struct Generate {
@@ -52,9 +48,7 @@ struct Generate {
     source: Values,
     dtype: DType,
     output: Port,
-    walk: Walk<1>,
-    across: Axis<1>,
-    columns: Cut,
+    tiling: Tiling<1>,
     len: usize,
 }
 
@@ -74,25 +68,23 @@ impl Kernel for Generate {
             Values::Random(distribution, _) => distribution.words(self.dtype) as f32,
             _ => 0.4,
         };
-        Phase { parts: self.walk.len() * self.columns.count, cost: each * self.len as f32 }
+        Phase { parts: self.tiling.parts().len(), cost: each * self.len as f32 }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
-        let (staging, words) = (self.output.stage(&mut scratch, TILE), scratch.take::<u32>(WORDS));
-        for part in parts {
-            let (outer, column, len) = self.columns.locate(part);
-            let [offset] = self.across.advance(self.walk.offsets(outer), column);
-            let first = outer * self.across.extent + column;
-            let fill = |out: RowsMut<'_>| fill(self.level)(self, out, first..first + len, words);
-            // SAFETY: the run lies within the output, and is this part's alone.
-            unsafe { self.output.write(staging, offset, [1, len], fill) };
+    fn run(&self, _: usize, mut parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
+        let (mut staging, words) = (self.output.stage(&mut scratch, TILE), scratch.take(WORDS));
+        for (out, at) in self.tiling.tiles(&mut parts) {
+            let first = at.outer * self.tiling.axis(ACROSS).extent + at.corner[1];
+            let elements = first..first + at.shape[1];
+            self.output
+                .write(&mut staging, out, |out| fill(self.level)(self, out, elements, words));
         }
         Ok(())
     }
 }
 
 multiversion! {
-    fn fill<S>(job: &Generate, out: RowsMut<'_>, elements: Range<usize>, words: &mut [u32]) {
+    fn fill<S>(job: &Generate, out: TileMut<'_>, elements: Range<usize>, words: &mut [u32]) {
         let (len, mut out) = (elements.len(), out);
         let (distribution, key) = match job.source {
             Values::Count { start, step } => {

@@ -1,21 +1,19 @@
 //! The contract between an op and the scheduler.
 //!
-//! A job is lowered once into a [`Kernel`]: raw pointers, loop bounds and inner loops already
+//! A job is lowered once into a [`Kernel`]: addresses, loop bounds and inner loops already
 //! chosen. A kernel knows nothing of threads. It says what it costs and how many independent parts
 //! it has, and the scheduler hands out ranges of them. Its results may not depend on how the parts
 //! are grouped, which is why every thread count gives the same bits.
-#![allow(unsafe_code)]
 
 use std::any::Any;
-use std::mem::MaybeUninit;
-use std::ops::Range;
-use std::ptr::NonNull;
 
 use ndkeel_constants::WeakHolder;
 use ndkeel_core::Result;
 use ndkeel_ops::random::Key;
 
+use crate::memory::reused::ReusedBox;
 use crate::memory::scratch::Scratch;
+pub(crate) use crate::memory::tiling::Parts;
 
 /// The cost of reading or writing a byte, between that of L1 and that of main memory.
 pub(crate) const NANOS_PER_BYTE: f32 = 0.015;
@@ -53,13 +51,9 @@ pub(crate) trait Kernel: Any + Send + Sync {
     /// Moves a kernel that draws random numbers to another stream.
     fn reseed(&mut self, _key: Key) {}
 
-    /// Runs some consecutive parts of a phase. The range is never empty.
-    ///
-    /// # Safety
-    ///
-    /// The job's blocks are still borrowed and have not moved, any packed weight is pinned, earlier
-    /// phases are complete, and no one else runs these parts. `scratch` has the room that [`needs`](Self::needs) asked for.
-    unsafe fn run(&self, phase: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()>;
+    /// Runs some parts of a phase, of which there is at least one. `scratch` has the room that
+    /// [`needs`](Self::needs) asked for.
+    fn run(&self, phase: usize, parts: Parts<'_>, scratch: Scratch<'_>) -> Result<()>;
 }
 
 /// What a kernel asks of the scheduler.
@@ -88,29 +82,15 @@ pub(crate) struct Phase {
     pub(crate) cost: f32,
 }
 
-/// Holds one kernel of any type, like a box whose memory serves the next kernel too.
+/// Holds one kernel of any type.
 #[derive(Default)]
-pub(crate) struct Slot {
-    kernel: Option<NonNull<dyn Kernel>>,
-    memory: Vec<MaybeUninit<u64>>,
-}
-
-// SAFETY: `kernel` points into `memory`, which the slot owns, at a value that is `Send` and `Sync`.
-unsafe impl Send for Slot {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Slot {}
+pub(crate) struct Slot(ReusedBox<dyn Kernel>);
 
 impl Slot {
     /// Replaces the kernel.
     #[inline]
-    pub(crate) fn put<K: Kernel + 'static>(&mut self, kernel: K) {
-        const { assert!(align_of::<K>() <= align_of::<u64>()) };
-        self.clear();
-        self.memory.reserve_exact(size_of::<K>().div_ceil(size_of::<u64>()));
-        let place = self.memory.as_mut_ptr().cast::<K>();
-        // SAFETY: the memory is aligned and large enough, and its last tenant has been dropped.
-        unsafe { place.write(kernel) };
-        self.kernel = NonNull::new(place as *mut dyn Kernel);
+    pub(crate) fn put<K: Kernel>(&mut self, kernel: K) {
+        self.0.put(kernel, |kernel| kernel);
     }
 
     /// The kernel that is here if it is a `K`, else a default one. A kernel that may outgrow its
@@ -119,35 +99,23 @@ impl Slot {
         if !self.get().is_some_and(|kernel| (kernel as &dyn Any).is::<K>()) {
             self.put(K::default());
         }
-        // SAFETY: the memory starts with a `K`, and the slot is borrowed as long as the result.
-        unsafe { &mut *self.memory.as_mut_ptr().cast() }
+        let kernel = self.get_mut().and_then(|kernel| (kernel as &mut dyn Any).downcast_mut());
+        kernel.expect("it has just been put there")
     }
 
     /// The kernel, or `None` if the job has nothing to do.
     #[inline]
     pub(crate) fn get(&self) -> Option<&dyn Kernel> {
-        // SAFETY: `put` wrote it, and only `clear` drops it.
-        self.kernel.map(|kernel| unsafe { kernel.as_ref() })
+        self.0.get()
     }
 
     #[inline]
     pub(crate) fn get_mut(&mut self) -> Option<&mut dyn Kernel> {
-        // SAFETY: as in `get`, and the slot is borrowed as long as the result.
-        self.kernel.map(|mut kernel| unsafe { kernel.as_mut() })
+        self.0.get_mut()
     }
 
-    /// Drops the kernel and keeps the memory.
     #[inline]
     pub(crate) fn clear(&mut self) {
-        if let Some(kernel) = self.kernel.take() {
-            // SAFETY: `put` wrote it, and `take` makes this the only drop.
-            unsafe { kernel.drop_in_place() };
-        }
-    }
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        self.clear();
+        self.0.clear();
     }
 }

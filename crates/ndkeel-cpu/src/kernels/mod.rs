@@ -21,8 +21,8 @@ use self::generate::Values;
 use self::kernel::Slot;
 use self::lines::{norm, scan, softmax, sort};
 use self::lowering::Lowering;
-use self::moves::{band, copies, indexed};
-use crate::memory::operand::Operand;
+use self::moves::{band, copies, gather, scatter};
+use crate::memory::tiling::{Input, Target};
 
 /// Puts the job's kernel in `slot`, or empties it if there is nothing to do.
 pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result<()> {
@@ -34,8 +34,8 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
         }
         Action::Aggregate(settings) => word2vec::lower(level, job, settings, cx.key, slot)?,
         Action::Join { axis, stack } => {
-            let inputs = job.inputs().iter().map(|&input| Operand::of(input));
-            copies::lower_join(level, &Operand::of(job.output())?, inputs, axis, stack, slot)?;
+            let inputs = job.inputs().iter().map(|&input| Input::of(input));
+            copies::lower_join(level, Target::of(job, 0)?, inputs, axis, stack, slot)?;
         }
         Action::Matmul
         | Action::Linear
@@ -47,9 +47,9 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
         _ => {
             let mut inputs = SmallVec::<[_; 5]>::new();
             for &input in job.inputs() {
-                inputs.push(Operand::of(input)?);
+                inputs.push(Input::of(input)?);
             }
-            lower_operands(cx, job, &Operand::of(job.output())?, &inputs, slot)?;
+            lower_operands(cx, job, Target::of(job, 0)?, &inputs, slot)?;
         }
     }
     Ok(())
@@ -58,8 +58,8 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
 fn lower_operands(
     cx: &Lowering<'_>,
     job: &Job<'_>,
-    out: &Operand<'_>,
-    inputs: &[Operand<'_>],
+    out: Target<'_>,
+    inputs: &[Input<'_>],
     slot: &mut Slot,
 ) -> Result<()> {
     let level = cx.level;
@@ -85,16 +85,16 @@ fn lower_operands(
             sort::lower(level, out, x, sort::Request { axis, descending, positions }, slot)
         }
         (Action::Take { axis }, [x, indices]) => {
-            indexed::lower_take(level, out, [x, indices], axis, slot)
+            gather::lower_take(level, out, [x, indices], axis, slot)
         }
         (Action::TakeAlong { axis }, [x, indices]) => {
-            indexed::lower_take_along(level, out, [x, indices], axis, slot)
+            gather::lower_take_along(level, out, [x, indices], axis, slot)
         }
         (Action::PutAlong { axis }, [_, indices, values]) => {
-            indexed::lower_scatter(level, out, [indices, values], axis, false, slot)
+            scatter::lower(level, out, [indices, values], axis, false, slot)
         }
         (Action::IndexAdd { axis }, [_, indices, values]) => {
-            indexed::lower_scatter(level, out, [indices, values], axis, true, slot)
+            scatter::lower(level, out, [indices, values], axis, true, slot)
         }
         (Action::Band { low, high }, [x]) => band::lower(level, out, x, low, high, slot),
         (Action::Pad, [x, value]) => {
@@ -104,7 +104,7 @@ fn lower_operands(
         (Action::LayerNorm { eps } | Action::RmsNorm { eps }, _) => {
             norm::lower(level, out, inputs, eps, slot)
         }
-        (Action::Composite(layer), _) => composite::lower(level, out, inputs, layer, slot)?,
+        (Action::Composite(layer), _) => composite::lower(level, &out, inputs, layer, slot)?,
         _ => return Err(error!(Unsupported, "the CPU has no kernel for {}", job.op())),
     }
     Ok(())

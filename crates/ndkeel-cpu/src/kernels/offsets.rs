@@ -3,29 +3,29 @@
 //! They are read when the job runs, so its parts cannot be segments of equal cost. They are places
 //! along the axis instead, and a part does the work that starts at its place. A first phase checks the
 //! offsets, and the later one relies on that.
-#![allow(unsafe_code)]
 
 use std::ops::Range;
 
-use ndkeel_core::{DType, Result, ensure};
+use ndkeel_core::{Result, ensure};
 
 use crate::kernels::kernel::Phase;
-use crate::memory::operand::{Operand, Ptr};
+use crate::memory::tile::Tile;
+use crate::memory::tiling::{Input, Running, Source};
+use crate::memory::walk::partition_point;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Offsets {
-    start: Ptr,
+    source: Source,
     step: isize,
-    dtype: DType,
     pub(crate) segments: usize,
     /// Of the axis.
     pub(crate) extent: usize,
 }
 
 impl Offsets {
-    pub(crate) fn new(offsets: &Operand<'_>, extent: usize) -> Self {
-        let (Operand { start, dtype, .. }, segments) = (*offsets, offsets.shape()[0] - 1);
-        Self { start, step: offsets.step(0, 1), dtype, segments, extent }
+    pub(crate) fn new(offsets: &Input<'_>, extent: usize) -> Self {
+        let (step, segments) = (offsets.step(0, 1), offsets.shape()[0] - 1);
+        Self { source: offsets.source(), step, segments, extent }
     }
 
     /// The length of an average segment.
@@ -38,29 +38,15 @@ impl Offsets {
         Phase { parts: 1, cost: self.segments as f32 }
     }
 
-    /// # Safety
-    ///
-    /// The offsets are borrowed, and `n` is at most the number of segments.
+    /// All of them, as a row.
     #[inline]
-    unsafe fn get(&self, n: usize) -> i64 {
-        let at = n as isize * self.step;
-        // SAFETY: the caller's promise.
-        unsafe {
-            match self.dtype {
-                DType::I32 => (*self.start.0.cast::<i32>().offset(at)).into(),
-                _ => *self.start.0.cast::<i64>().offset(at),
-            }
-        }
+    pub(crate) fn row<'a>(&self, running: Running<'a>) -> Tile<'a> {
+        self.source.tile(running, 0, [0, self.step], [1, self.segments + 1])
     }
 
-    /// # Safety
-    ///
-    /// The offsets are borrowed.
-    pub(crate) unsafe fn check(&self) -> Result<()> {
-        let (mut last, extent) = (0, self.extent);
-        for n in 0..=self.segments {
-            // SAFETY: the caller's promise.
-            let offset = unsafe { self.get(n) };
+    pub(crate) fn check(&self, running: Running<'_>) -> Result<()> {
+        let (mut last, extent, row) = (0, self.extent, self.row(running));
+        for offset in (0..=self.segments).map(|n| row.integer(n)) {
             let inside = (0..=extent as i64).contains(&offset);
             ensure!(inside, IndexOutOfRange, "offset {offset} is outside an axis of {extent}");
             ensure!(
@@ -74,32 +60,20 @@ impl Offsets {
     }
 
     /// The places that some segment has.
-    ///
-    /// # Safety
-    ///
-    /// The offsets are borrowed and have been checked.
-    pub(crate) unsafe fn covered(&self) -> Range<usize> {
-        // SAFETY: the caller's promise.
-        unsafe { self.get(0) as usize..self.get(self.segments) as usize }
+    pub(crate) fn covered(&self, running: Running<'_>) -> Range<usize> {
+        let row = self.row(running);
+        row.integer(0) as usize..row.integer(self.segments) as usize
     }
 
-    /// The number and the places of each segment, from the first for which `before` is false.
-    ///
-    /// # Safety
-    ///
-    /// As for [`covered`](Self::covered), for as long as the iterator is used.
+    /// The places of each segment that ends after `place`.
     #[inline]
-    pub(crate) unsafe fn skipping(
+    pub(crate) fn after<'a>(
         &self,
-        before: impl Fn(usize, Range<usize>) -> bool,
-    ) -> impl Iterator<Item = (usize, Range<usize>)> {
-        // SAFETY: the caller's promise, and only the numbers of segments come here.
-        let places = |n: usize| unsafe { self.get(n) as usize..self.get(n + 1) as usize };
-        let (mut low, mut high) = (0, self.segments);
-        while low < high {
-            let middle = low + (high - low) / 2;
-            if before(middle, places(middle)) { low = middle + 1 } else { high = middle }
-        }
-        (low..self.segments).map(move |n| (n, places(n)))
+        running: Running<'a>,
+        place: usize,
+    ) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        let row = self.row(running);
+        let places = move |n: usize| row.integer(n) as usize..row.integer(n + 1) as usize;
+        (partition_point(self.segments, |n| places(n).end <= place)..self.segments).map(places)
     }
 }

@@ -1,10 +1,10 @@
 //! Measures each function's error against libm's float64, at every level of this machine.
 //!
 //! `NDKEEL_ULP_SAMPLES` sets the number of arguments, and `--nocapture` prints the worst errors.
-#![allow(unsafe_code)]
 
 use std::f64::consts::{FRAC_1_SQRT_2, FRAC_PI_2};
 
+use bytemuck::{cast_slice, cast_slice_mut};
 use ndkeel_ops::Op;
 use ndkeel_ops::formula::Formula;
 use ndkeel_ops::random::Key;
@@ -120,9 +120,7 @@ fn check<T: Real>(rows: impl Iterator<Item = (Row, f64)>, slack: f64) {
         let truths: Vec<_> = a.iter().zip(&b).map(|(a, b)| truth(a.to_f64(), b.to_f64())).collect();
         for level in Level::all() {
             let run = formula(level, Formula::of(op).unwrap(), T::DTYPE).unwrap();
-            let inputs = [&a, &b, &b].map(|input| input.as_ptr().cast());
-            // SAFETY: all have `samples` elements of the loop's dtype.
-            unsafe { run.call(out.as_mut_ptr().cast(), inputs, samples, 0) };
+            run.apply(cast_slice_mut(&mut out), [&a, &b, &b].map(|input| cast_slice(input)));
             let measured = (0..samples).filter(|&n| a[n].is_nan() || a[n].to_f64() >= from);
             let errors = measured.map(|n| (error(out[n], truths[n]), n));
             let (worst, n) = errors.max_by(|x, y| x.0.total_cmp(&y.0)).unwrap();

@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable, try_cast_slice, try_cast_slice_mut};
 use half::{bf16, f16};
 use ndkeel_core::DType;
 
-use super::map::{Loop, Map, each_lane};
+use crate::simd::map::{Loop, Map, each_lane};
 use crate::simd::{Level, Real, Simd, dispatch};
 
 /// The loop that converts as `astype` does.

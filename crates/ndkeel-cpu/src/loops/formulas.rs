@@ -8,7 +8,7 @@ use ndkeel_ops::formula::{Body, Formula, Int, Visitor};
 
 use super::float::FloatLane;
 use super::int::IntLane;
-use super::map::{Loop, Map, each_lane};
+use crate::simd::map::{Loop, Map, each_lane};
 use crate::simd::{Level, Real, Simd, dispatch};
 
 /// The loop of a formula for a dtype other than half precision, if it takes that dtype.

@@ -4,15 +4,12 @@
 #[cfg(test)]
 mod accuracy;
 mod convert;
-pub(crate) mod copy;
 mod float;
-pub(crate) mod fold;
 mod formulas;
 mod int;
-mod map;
 pub(crate) mod sort;
 
 pub(crate) use self::convert::{converter, mover, selector};
 pub(crate) use self::float::FloatLane;
 pub(crate) use self::formulas::{formula, weight};
-pub(crate) use self::map::{LANES, Loop, Splat, splat};
+pub(crate) use crate::simd::map::{LANES, Loop, Splat, splat};

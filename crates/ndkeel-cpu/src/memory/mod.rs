@@ -2,7 +2,9 @@
 
 pub(crate) mod operand;
 pub(crate) mod port;
-pub(crate) mod rows;
+pub(crate) mod reused;
 pub(crate) mod scratch;
+pub(crate) mod tile;
+pub(crate) mod tiling;
 pub(crate) mod walk;
 pub(crate) mod weights;

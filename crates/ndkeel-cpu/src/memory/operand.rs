@@ -17,7 +17,7 @@ impl<T> Clone for Ptr<T> {
 
 impl<T> Copy for Ptr<T> {}
 
-// SAFETY: it is only an address. Every use is unsafe, under the contract of `Kernel::run`.
+// SAFETY: it is only an address. Every use is unsafe, and needs the `Parts` of a kernel.
 unsafe impl<T> Send for Ptr<T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T> Sync for Ptr<T> {}

@@ -1,238 +1,161 @@
 //! Lets a kernel that computes on contiguous rows of one dtype read and write any operand.
-#![allow(unsafe_code)]
 
 use ndkeel_core::DType;
 
-use crate::loops::copy::{Copier, Strided, copier};
+use super::scratch::Scratch;
+use super::tile::{Tile, TileMut};
+use super::tiling::{Input, Running, Source};
 use crate::loops::{LANES, Loop, converter};
-use crate::memory::operand::{Operand, Ptr};
-use crate::memory::rows::{Rows, RowsMut};
-use crate::memory::scratch::Scratch;
 use crate::simd::Level;
 
-/// The two tiles through which a [`Port`] brings an operand that it cannot use in place.
-#[derive(Clone, Copy)]
-pub(crate) struct Staging {
+/// The two buffers through which a [`Port`] brings a tile that it cannot use in place.
+#[derive(Default)]
+pub(crate) struct Staging<'a> {
     /// In the operand's dtype.
-    raw: *mut u8,
+    raw: &'a mut [u8],
     /// In the kernel's dtype.
-    tile: *mut u8,
+    tile: &'a mut [u8],
 }
 
-impl Staging {
-    /// Enough for a port that is direct.
-    pub(crate) const NONE: Self = Self { raw: std::ptr::null_mut(), tile: std::ptr::null_mut() };
-}
-
-/// An operand, seen as tiles of rows and columns.
+/// The way between an operand's tiles and a kernel's.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Port {
-    start: Ptr,
-    down: isize,
-    across: isize,
-    copy: Copier,
     convert: Option<Loop>,
-    /// The bytes in an element of the operand.
-    size: u8,
-    /// The bytes in an element as the kernel has it.
-    inner_size: u8,
+    level: Level,
+    /// Whether the kernel works on the operand's own memory.
+    pub(crate) is_direct: bool,
+    /// The bytes in an element of the operand, and in one as the kernel has it.
+    sizes: [u8; 2],
 }
 
 impl Port {
-    /// For reading `operand` as `dtype`, given its steps down and across a tile.
+    /// For reading elements of `stored` as `dtype`, from tiles with this step across.
     #[inline]
-    pub(crate) fn reader(
-        level: Level,
-        operand: &Operand<'_>,
-        dtype: DType,
-        steps: [isize; 2],
-    ) -> Self {
-        let convert = differ(operand.dtype, dtype).then(|| converter(level, operand.dtype, dtype));
-        Self::new(level, operand, dtype, steps, convert)
+    pub(crate) fn reading(level: Level, stored: DType, dtype: DType, across: isize) -> Self {
+        let convert = differ(stored, dtype).then(|| converter(level, stored, dtype));
+        let sizes = [stored.size() as u8, dtype.size() as u8];
+        Self { convert, level, is_direct: across == 1 && convert.is_none(), sizes }
     }
 
-    /// For writing values of `dtype` to `operand`, given its steps down and across a tile.
+    /// For writing values of `dtype` as `stored`.
     #[inline]
-    pub(crate) fn writer(
-        level: Level,
-        operand: &Operand<'_>,
-        dtype: DType,
-        steps: [isize; 2],
-    ) -> Self {
-        let convert = differ(operand.dtype, dtype).then(|| converter(level, dtype, operand.dtype));
-        Self::new(level, operand, dtype, steps, convert)
+    pub(crate) fn writing(level: Level, stored: DType, dtype: DType, across: isize) -> Self {
+        let port = Self::reading(level, dtype, stored, across);
+        Self { sizes: [port.sizes[1], port.sizes[0]], ..port }
     }
 
+    /// The bytes of each buffer of a [`Staging`].
     #[inline]
-    fn new(
-        level: Level,
-        operand: &Operand<'_>,
-        dtype: DType,
-        [down, across]: [isize; 2],
-        convert: Option<Loop>,
-    ) -> Self {
-        let (size, inner_size) = (operand.dtype.size(), dtype.size() as u8);
-        let copy = copier(level, size);
-        Self { start: operand.start, down, across, copy, convert, size: size as u8, inner_size }
-    }
-
-    /// Whether the kernel works on the operand's own memory.
-    #[inline]
-    pub(crate) fn is_direct(&self) -> bool {
-        self.across == 1 && self.convert.is_none()
-    }
-
-    /// The bytes of each tile of a [`Staging`].
-    #[inline]
-    fn tiles(&self, elements: usize) -> [usize; 2] {
-        let sizes = [(self.convert.is_some(), self.size), (!self.is_direct(), self.inner_size)];
-        let bytes = |(needed, size): (bool, u8)| {
+    fn buffers(&self, elements: usize) -> [usize; 2] {
+        let bytes = |needed: bool, size: u8| {
             elements.saturating_mul(usize::from(needed) * usize::from(size))
         };
-        [bytes(sizes[0]), bytes(sizes[1])]
+        [bytes(self.convert.is_some(), self.sizes[0]), bytes(!self.is_direct, self.sizes[1])]
     }
 
     /// The scratch bytes that [`stage`](Self::stage) takes.
     #[inline]
     pub(crate) fn room(&self, elements: usize) -> usize {
-        let [raw, tile] = self.tiles(elements);
+        let [raw, tile] = self.buffers(elements);
         Scratch::room::<u8>(raw).saturating_add(Scratch::room::<u8>(tile))
     }
 
     /// Sets memory aside for tiles of up to `elements`.
     #[inline]
-    pub(crate) fn stage(&self, scratch: &mut Scratch<'_>, elements: usize) -> Staging {
-        if self.is_direct() {
-            return Staging::NONE;
+    pub(crate) fn stage<'a>(&self, scratch: &mut Scratch<'a>, elements: usize) -> Staging<'a> {
+        if self.is_direct {
+            return Staging::default();
         }
-        let [raw, tile] = self.tiles(elements);
-        Staging { raw: scratch.take(raw).as_mut_ptr(), tile: scratch.take(tile).as_mut_ptr() }
+        let [raw, tile] = self.buffers(elements);
+        Staging { raw: scratch.take(raw), tile: scratch.take(tile) }
     }
 
+    /// Has `fill` compute a tile, and delivers it.
     #[inline]
-    fn matrix(&self, offset: isize) -> Strided {
-        let start = self.start.at(offset * isize::from(self.size));
-        Strided { start, down: self.down, across: self.across }
-    }
-
-    /// Where the kernel finds, or is to put, the tile at `offset`, and the pitch of its rows.
-    #[inline]
-    pub(crate) fn place(
+    pub(crate) fn write(
         &self,
-        staging: Staging,
-        offset: isize,
-        columns: usize,
-    ) -> (*mut u8, isize) {
-        match self.is_direct() {
-            true => (self.matrix(offset).start, self.down),
-            false => (staging.tile, columns as isize),
+        staging: &mut Staging<'_>,
+        mut to: TileMut<'_>,
+        fill: impl FnOnce(TileMut<'_>),
+    ) {
+        let shape = to.view().shape();
+        fill(match self.is_direct {
+            true => to.lend(),
+            false => TileMut::packed(staging.tile, self.sizes[1].into(), shape),
+        });
+        if !self.is_direct {
+            self.deliver(staging, to);
         }
     }
 
-    /// Fetches the tile at `offset`.
-    ///
-    /// # Safety
-    ///
-    /// The tile lies within the operand, which is readable, and `staging` is this port's and is
-    /// large enough. Nothing writes either while the result lives.
-    #[inline]
-    pub(crate) unsafe fn load<'a>(
-        &self,
-        staging: Staging,
-        offset: isize,
-        rows: usize,
-        columns: usize,
-    ) -> Rows<'a> {
-        let (start, pitch) = self.place(staging, offset, columns);
-        // SAFETY: the caller's promise.
-        unsafe {
-            if !self.is_direct() && columns > 0 {
-                self.transfer(staging, offset, rows, columns, true);
+    /// Brings a tile into the staging.
+    pub(crate) fn fetch<'a>(&self, staging: &'a mut Staging<'_>, from: Tile<'_>) -> TileMut<'a> {
+        let mut tile = TileMut::packed(staging.tile, self.sizes[1].into(), from.shape());
+        match self.convert {
+            None => tile.copy_from(self.level, from),
+            Some(convert) if suits_a_loop(from) => convert_rows(convert, tile.lend(), from),
+            Some(convert) => {
+                let mut raw = TileMut::packed(staging.raw, self.sizes[0].into(), from.shape());
+                raw.copy_from(self.level, from);
+                convert_rows(convert, tile.lend(), raw.view());
             }
-            Rows::new(start, pitch, self.inner_size.into(), [rows, columns])
         }
+        tile
     }
 
-    /// Has `fill` compute the tile at `offset`, and delivers it.
-    ///
-    /// # Safety
-    ///
-    /// As for [`store`](Self::store).
-    #[inline]
-    pub(crate) unsafe fn write(
-        &self,
-        staging: Staging,
-        offset: isize,
-        [rows, columns]: [usize; 2],
-        fill: impl FnOnce(RowsMut<'_>),
-    ) {
-        let (start, pitch) = self.place(staging, offset, columns);
-        // SAFETY: the caller's promise, and an output does not overlap itself.
-        unsafe {
-            fill(RowsMut::new(start, pitch, self.inner_size.into(), [rows, columns]));
-            self.store(staging, offset, rows, columns);
-        }
-    }
-
-    /// Delivers the tile that the kernel has put in its [`place`](Self::place).
-    ///
-    /// # Safety
-    ///
-    /// As for [`load`](Self::load), and the tile is the caller's to write.
-    #[inline]
-    pub(crate) unsafe fn store(
-        &self,
-        staging: Staging,
-        offset: isize,
-        rows: usize,
-        columns: usize,
-    ) {
-        if !self.is_direct() {
-            // SAFETY: the caller's promise.
-            unsafe { self.transfer(staging, offset, rows, columns, false) };
-        }
-    }
-
-    unsafe fn transfer(
-        &self,
-        staging: Staging,
-        offset: isize,
-        rows: usize,
-        columns: usize,
-        inward: bool,
-    ) {
-        let outer = self.matrix(offset);
-        // SAFETY: all three are valid for `rows` by `columns`, and the tiles overlap nothing.
-        unsafe {
-            let copy = |tile| match (inward, Strided::packed(tile, columns)) {
-                (true, tile) => (self.copy)(&tile, &outer, rows, columns),
-                (false, tile) => (self.copy)(&outer, &tile, rows, columns),
-            };
-            let Some(converter) = self.convert else { return copy(staging.tile) };
-            let convert = |raw: *mut u8, tile: *mut u8, len| match inward {
-                true => converter.unary(tile, raw, len),
-                false => converter.unary(raw, tile, len),
-            };
-            if self.across == 1 && (rows == 1 || self.down == columns as isize) {
-                convert(outer.start, staging.tile, rows * columns);
-            } else if self.across == 1 && columns >= LANES {
-                for row in 0..rows {
-                    let raw = outer.start.offset(row as isize * self.down * isize::from(self.size));
-                    convert(
-                        raw,
-                        staging.tile.add(row * columns * usize::from(self.inner_size)),
-                        columns,
-                    );
-                }
-            } else if inward {
-                copy(staging.raw);
-                convert(staging.raw, staging.tile, rows * columns);
-            } else {
-                convert(staging.raw, staging.tile, rows * columns);
-                copy(staging.raw);
+    /// Writes out the tile that is in the staging.
+    pub(crate) fn deliver(&self, staging: &mut Staging<'_>, mut to: TileMut<'_>) {
+        let shape = to.view().shape();
+        let tile = TileMut::packed(staging.tile, self.sizes[1].into(), shape).into_view();
+        match self.convert {
+            None => to.copy_from(self.level, tile),
+            Some(convert) if suits_a_loop(to.view()) => convert_rows(convert, to, tile),
+            Some(convert) => {
+                let mut raw = TileMut::packed(staging.raw, self.sizes[0].into(), shape);
+                convert_rows(convert, raw.lend(), tile);
+                to.copy_from(self.level, raw.view());
             }
         }
     }
+}
+
+/// An input, seen as tiles with contiguous rows.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Reader {
+    pub(crate) source: Source,
+    /// Down and across a tile.
+    pub(crate) steps: [isize; 2],
+    pub(crate) port: Port,
+}
+
+impl Reader {
+    #[inline]
+    pub(crate) fn new(level: Level, x: &Input<'_>, dtype: DType, steps: [isize; 2]) -> Self {
+        Self { source: x.source(), steps, port: Port::reading(level, x.dtype, dtype, steps[1]) }
+    }
+
+    #[inline]
+    pub(crate) fn load<'a>(
+        &self,
+        running: Running<'a>,
+        staging: &'a mut Staging<'_>,
+        offset: isize,
+        shape: [usize; 2],
+    ) -> Tile<'a> {
+        let tile = self.source.tile(running, offset, self.steps, shape);
+        if self.port.is_direct { tile } else { self.port.fetch(staging, tile).into_view() }
+    }
+}
+
+/// Whether a conversion can work on a tile in place, in runs that are worth a call.
+fn suits_a_loop(tile: Tile<'_>) -> bool {
+    tile.is_packed() || tile.has_rows() && tile.columns() >= LANES
+}
+
+fn convert_rows(convert: Loop, to: TileMut<'_>, from: Tile<'_>) {
+    let is_packed = from.is_packed() && to.view().is_packed();
+    let (mut to, from) = if is_packed { (to.flat(), from.flat()) } else { (to, from) };
+    (0..from.rows()).for_each(|row| convert.apply(to.bytes(row), [from.bytes(row); 3]));
 }
 
 /// Whether converting changes any bits.

@@ -27,6 +27,12 @@ impl<const N: usize> Axis<N> {
         }
     }
 
+    /// An operand's step, where a lone element counts as contiguous.
+    #[inline]
+    pub(crate) fn step_of_a_row(&self, operand: usize) -> isize {
+        if self.extent > 1 { self.steps[operand] } else { 1 }
+    }
+
     /// Moves each operand's offset `count` places along this axis.
     #[inline]
     pub(crate) fn advance(&self, offsets: [isize; N], count: usize) -> [isize; N] {
@@ -53,15 +59,15 @@ impl<const N: usize> Walk<N> {
         }
     }
 
-    /// The same loops in the order in which one operand lies in memory.
-    pub(crate) fn following(mut self, operand: usize) -> Self {
+    /// Puts the loops in the order in which one operand lies in memory.
+    #[inline]
+    pub(crate) fn follow(&mut self, operand: usize) {
         let key = |axis: &Axis<N>| Reverse(distance(axis.steps[operand]));
-        if self.0.is_sorted_by_key(key) {
-            return self;
+        if !self.0.is_sorted_by_key(key) {
+            // Short slices are sorted by insertion, with no allocation.
+            self.0.sort_by_key(key);
+            *self = self.0.iter().copied().collect();
         }
-        // Short slices are sorted by insertion, with no allocation.
-        self.0.sort_by_key(key);
-        self.0.into_iter().collect()
     }
 
     /// Takes out the innermost loop.
@@ -125,7 +131,7 @@ pub(crate) fn distance(step: isize) -> usize {
     step.unsigned_abs().wrapping_sub(1)
 }
 
-/// An extent cut into pieces of one size, of which the last may be shorter.
+/// An extent cut into pieces of one size, but for the last.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Cut {
     extent: usize,
@@ -144,6 +150,20 @@ impl Cut {
         }
     }
 
+    /// Pieces of `least`, of which the last also takes what is left over, or a single shorter one.
+    #[inline]
+    pub(crate) fn generous(extent: usize, least: usize) -> Self {
+        match extent < 2 * least {
+            true => Self { extent, size: extent, count: 1 },
+            false => Self { extent, size: least, count: extent / least },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn longest(&self) -> usize {
+        self.size.max(self.extent - (self.count - 1) * self.size)
+    }
+
     /// Reads `index` as a piece within an outer index. Returns that, the start and the length.
     #[inline]
     pub(crate) fn locate(&self, index: usize) -> (usize, usize, usize) {
@@ -153,7 +173,7 @@ impl Cut {
             count => (index / count, index % count),
         };
         let start = piece * self.size;
-        (outer, start, self.size.min(self.extent - start))
+        (outer, start, if piece + 1 == self.count { self.extent - start } else { self.size })
     }
 }
 
@@ -165,6 +185,17 @@ pub(crate) fn lines(
     (parts.start / len..parts.end.div_ceil(len)).map(move |line| {
         (line, parts.start.saturating_sub(line * len)..len.min(parts.end - line * len))
     })
+}
+
+/// The first of `0..len` for which `before` is false, by a binary search.
+#[inline]
+pub(crate) fn partition_point(len: usize, before: impl Fn(usize) -> bool) -> usize {
+    let (mut low, mut high) = (0, len);
+    while low < high {
+        let middle = low + (high - low) / 2;
+        if before(middle) { low = middle + 1 } else { high = middle }
+    }
+    low
 }
 
 /// Cuts a range into pieces of `len`, and a last that may be shorter.

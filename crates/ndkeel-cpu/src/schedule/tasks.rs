@@ -13,7 +13,7 @@ use ndkeel_memory::Context;
 use ndkeel_surface::Job;
 use parking_lot::Mutex;
 
-use crate::kernels::kernel::{Kernel, Needs, Slot};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Slot};
 use crate::memory::operand::Ptr;
 use crate::memory::scratch::{Buffer, Scratch};
 use crate::pool::{ThreadPool, WORTH_SHARING};
@@ -205,8 +205,13 @@ impl TaskList {
         let Memory { threads, shared, pins } = memory;
         pins.clear();
         pins.extend(self.packed.iter().map_while(|&job| slots[job].get()?.packed()?.upgrade()));
-        let outcome = (pins.len() == self.packed.len())
-            .then(|| self.run_steps(&Runner { slots, shared: shared.ptr() }, pool, threads));
+        let outcome = (pins.len() == self.packed.len()).then(|| {
+            self.run_steps(
+                &Runner { slots, shared: shared.ptr(), room: shared.len() },
+                pool,
+                threads,
+            )
+        });
         pins.clear();
         outcome
     }
@@ -252,6 +257,8 @@ fn is_worth_sharing(step: &[Task]) -> bool {
 struct Runner<'a> {
     slots: &'a [Slot],
     shared: Ptr,
+    /// The bytes of shared memory.
+    room: usize,
 }
 
 impl Runner<'_> {
@@ -348,7 +355,10 @@ impl Runner<'_> {
         // complete, and each part of this one is run once.
         let outcome = unsafe {
             match task.phase {
-                Some(phase) => kernel.run(phase as usize, parts, buffer.scratch(shared)),
+                Some(phase) => {
+                    let parts = Parts::new(parts).sharing(shared.0, self.room - task.shared);
+                    kernel.run(phase as usize, parts, buffer.scratch(shared))
+                }
                 None => run_whole(kernel, buffer),
             }
         };
@@ -364,6 +374,9 @@ unsafe fn run_whole(kernel: &dyn Kernel, buffer: &mut Buffer) -> Result<()> {
     (0..needs.phases).try_for_each(|phase| match kernel.phase(phase).parts {
         0 => Ok(()),
         // SAFETY: the caller's promise.
-        parts => unsafe { kernel.run(phase, 0..parts, scratch.rest()) },
+        parts => unsafe {
+            let parts = Parts::new(0..parts).sharing(scratch.shared(), needs.shared);
+            kernel.run(phase, parts, scratch.rest())
+        },
     })
 }

@@ -63,7 +63,6 @@ impl Vector for __m256 {
     type Mask = __m256i;
     const LANES: usize = 8;
     const ACROSS: usize = 2;
-    const SHARES: bool = true;
 
     #[inline(always)]
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R {
@@ -109,7 +108,7 @@ impl Vector for __m256 {
     // one out as a relaxed access of each element: an aligned element is never torn.
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn load_shared(from: *const f32, count: usize) -> Self {
+    unsafe fn load_shared(from: *const f32, count: usize) -> Option<Self> {
         let lanes;
         if count >= Self::LANES {
             asm!("vmovups {}, [{}]", out(ymm_reg) lanes, in(reg) from,
@@ -119,18 +118,19 @@ impl Vector for __m256 {
                 in(ymm_reg) Self::mask(first_lanes(count)), in(reg) from,
                 options(readonly, nostack, preserves_flags));
         }
-        lanes
+        Some(lanes)
     }
 
     #[inline]
     #[target_feature(enable = "avx2")]
-    unsafe fn store_shared(self, to: *mut f32, count: usize) {
+    unsafe fn store_shared(self, to: *mut f32, count: usize) -> bool {
         if count >= Self::LANES {
             asm!("vmovups [{}], {}", in(reg) to, in(ymm_reg) self, options(nostack, preserves_flags));
         } else {
             asm!("vmaskmovps [{}], {}, {}", in(reg) to, in(ymm_reg) Self::mask(first_lanes(count)),
                 in(ymm_reg) self, options(nostack, preserves_flags));
         }
+        true
     }
 
     #[inline(always)]

@@ -79,6 +79,12 @@ impl FromStr for Isa {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Level(Isa);
 
+impl Default for Level {
+    fn default() -> Self {
+        Self(Isa::Portable)
+    }
+}
+
 impl Level {
     /// The level asked for; failing that the one in `NDKEEL_ISA`; failing that the best.
     pub(crate) fn choose(asked: Option<Isa>) -> Result<Self> {

@@ -7,16 +7,21 @@
 //! | A kernel that | Is written with | And gets its versions from |
 //! |---|---|---|
 //! | The compiler can vectorise | Safe loops over slices, arrays and [`Real`] | [`multiversion!`] |
-//! | Has to count registers | [`Vector`] | [`dispatch!`] |
+//! | Has to count registers | [`Vector`], or the safe [`Floats`] | [`dispatch!`] |
 //!
-//! Each instruction set has one file, which implements those traits.
+//! Each instruction set has one file, which implements those traits. [`map`], [`fold`] and
+//! [`copy`] are the loops over memory that all levels share.
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx2;
 #[cfg(target_arch = "x86_64")]
 pub(crate) mod avx512;
 pub(crate) mod cache;
+pub(crate) mod copy;
+mod floats;
+pub(crate) mod fold;
 mod isa;
+pub(crate) mod map;
 #[cfg(target_arch = "aarch64")]
 pub(crate) mod neon;
 mod number;
@@ -28,6 +33,7 @@ mod versions;
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::avx2::Register;
+pub(crate) use self::floats::Floats;
 pub use self::isa::Isa;
 pub(crate) use self::isa::Level;
 #[cfg(target_arch = "aarch64")]

@@ -2,6 +2,7 @@
 #![allow(unsafe_code, unsafe_op_in_unsafe_fn)]
 
 use std::arch::aarch64::*;
+use std::arch::asm;
 
 use half::bf16;
 
@@ -51,6 +52,25 @@ impl Vector for float32x4_t {
         fn evens(self, next: Self) -> Self = vuzp1q_f32(self, next);
         fn load_bf16(from: *const bf16) -> Self =
             vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from.cast())));
+    }
+
+    // As on x86, assembly stands in for atomic vectors. These access each element whole.
+    #[inline(always)]
+    unsafe fn load_shared(from: *const f32, count: usize) -> Option<Self> {
+        (count >= Self::LANES).then(|| {
+            let lanes: Self;
+            asm!("ld1 {{ {:v}.4s }}, [{}]", out(vreg) lanes, in(reg) from,
+                options(readonly, nostack, preserves_flags));
+            lanes
+        })
+    }
+
+    #[inline(always)]
+    unsafe fn store_shared(self, to: *mut f32, count: usize) -> bool {
+        if count >= Self::LANES {
+            asm!("st1 {{ {:v}.4s }}, [{}]", in(vreg) self, in(reg) to, options(nostack, preserves_flags));
+        }
+        count >= Self::LANES
     }
 
     #[inline(always)]

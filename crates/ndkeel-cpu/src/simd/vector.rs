@@ -30,10 +30,6 @@ pub(crate) trait Vector: Copy {
     /// Whether it earns loops for special cases. Each costs build time, and none changes a bit.
     const TUNED: bool = true;
 
-    /// Whether threads may race in [`load_shared`](Self::load_shared) and
-    /// [`store_shared`](Self::store_shared), as they may with relaxed atomics.
-    const SHARES: bool = false;
-
     /// Runs `work`, which must be marked `#[inline(always)]`, with the instruction set enabled.
     unsafe fn enter<R>(work: impl FnOnce() -> R) -> R;
     unsafe fn splat(value: Self::Lane) -> Self;
@@ -87,19 +83,17 @@ pub(crate) trait Vector: Copy {
         }
     }
 
-    /// Loads the first `count` lanes, or all if that is more, and zeroes the others.
+    /// Loads the first `count` lanes, or all if that is more, and zeroes the others. Threads may race
+    /// in it as with relaxed atomics, so it gives `None` where no instruction allows that.
     #[inline(always)]
-    unsafe fn load_shared(from: *const Self::Lane, count: usize) -> Self {
-        match count < Self::LANES {
-            true => Self::load_masked(from, Self::mask(first_lanes(count))),
-            false => Self::load(from),
-        }
+    unsafe fn load_shared(_from: *const Self::Lane, _count: usize) -> Option<Self> {
+        None
     }
 
-    /// Stores the first `count` lanes, or all if that is more.
+    /// The same for a store. It says whether it was made.
     #[inline(always)]
-    unsafe fn store_shared(self, to: *mut Self::Lane, count: usize) {
-        self.store_first(to, count.min(Self::LANES));
+    unsafe fn store_shared(self, _to: *mut Self::Lane, _count: usize) -> bool {
+        false
     }
 
     /// The sum of the lanes, by adding halves.

@@ -14,7 +14,7 @@ use super::matrix::Matrix;
 use super::micro::{DEPTH_BLOCK, Routines};
 use super::product::{Multiplier, Product, Right};
 use super::softmax::{GROUP, HALF, Softmax};
-use crate::kernels::kernel::{Kernel, Needs, Phase};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
 use crate::kernels::offsets::Offsets;
 use crate::memory::operand::Operand;
 use crate::memory::scratch::Scratch;
@@ -374,7 +374,8 @@ impl<T: Real> Kernel for Attention<T> {
         Phase { parts, cost: heads as f32 * self.cost(first) }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
+    fn run(&self, _: usize, parts: Parts<'_>, scratch: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let mut buffers = self.buffers(&self.first, scratch);
         for (head, turns) in lines(parts, self.first.queries.div_ceil(self.first.block())) {
             let head = self.head(head);
@@ -407,19 +408,12 @@ impl<T: Real> Kernel for SegmentAttention<T> {
         if phase == 0 { offsets.checking() } else { Phase { parts: heads * offsets.extent, cost } }
     }
 
-    unsafe fn run(
-        &self,
-        phase: usize,
-        parts: Range<usize>,
-        mut scratch: Scratch<'_>,
-    ) -> Result<()> {
-        let Self { all, offsets } = self;
+    fn run(&self, phase: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
+        let (Self { all, offsets }, running, parts) = (self, parts.running(), parts.range());
         if phase == 0 {
-            // SAFETY: the caller's promise.
-            return unsafe { offsets.check() };
+            return offsets.check(running);
         }
-        // SAFETY: the first phase has checked them.
-        let covered = unsafe { offsets.covered() };
+        let covered = offsets.covered(running);
         for (head, own) in lines(parts, offsets.extent) {
             let head = all.head(head);
             for loose in
@@ -431,9 +425,7 @@ impl<T: Real> Kernel for SegmentAttention<T> {
                     all.routines.write(all.routines.zeros(), size, head.output.at(loose.start, 0))
                 };
             }
-            // SAFETY: the first phase has checked them.
-            let segments =
-                unsafe { offsets.skipping(|_, tokens| tokens.end <= own.start) }.map(|it| it.1);
+            let segments = offsets.after(running, own.start);
             for tokens in segments.take_while(|it| it.start < own.end).filter(|it| !it.is_empty()) {
                 let segment = head.segment(tokens.clone());
                 let mut buffers = all.buffers(&segment, scratch.rest());

@@ -1,8 +1,6 @@
 //! `conv2d` as an implicit product: filters times patches, which are gathered a block at a time.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
 use ndkeel_core::Result;
 
 use super::depthwise::Depthwise;
@@ -14,7 +12,7 @@ use super::product::{Multiplier, Product, Right};
 use super::stencil::{Kind, Stencil};
 use super::tiling::{PACKING, REREADING, ROW_PREFERENCE, Tiling};
 use super::winograd::Winograd;
-use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase, Slot};
 use crate::memory::operand::Operand;
 use crate::memory::scratch::Scratch;
 
@@ -90,12 +88,8 @@ impl Kernel for Conv {
         })
     }
 
-    unsafe fn run(
-        &self,
-        phase: usize,
-        parts: Range<usize>,
-        mut scratch: Scratch<'_>,
-    ) -> Result<()> {
+    fn run(&self, phase: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let Images { routines, ref windows, ref output, channels, .. } = self.images;
         // SAFETY: the caller's promise.
         let filters = unsafe { self.filters.copy_or_get(routines, phase, parts.clone(), &scratch) };

@@ -2,8 +2,6 @@
 //! the general stencil, which takes every other case.
 #![allow(unsafe_code)]
 
-use std::ops::Range;
-
 use ndkeel_core::Result;
 
 use super::filters::Filters;
@@ -11,7 +9,7 @@ use super::images::Images;
 use super::matrix::Matrix;
 use super::micro::{Convolve, Plane};
 use super::windows::Windows;
-use crate::kernels::kernel::{Kernel, Needs, Phase};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
 use crate::memory::scratch::Scratch;
 
 /// The output lines of a part. The kernel walks down them for each vector of columns, so they
@@ -56,7 +54,8 @@ impl Kernel for Depthwise {
         }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, mut scratch: Scratch<'_>) -> Result<()> {
+    fn run(&self, _: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let Images { ref windows, ref output, channels: [inputs, outputs], .. } = self.images;
         let ([height, width], bands, source) = (windows.output, self.bands(), self.images.source());
         let (pitch, copies) =

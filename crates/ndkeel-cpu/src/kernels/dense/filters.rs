@@ -84,7 +84,7 @@ impl Filters {
     ///
     /// # Safety
     ///
-    /// As for `Kernel::run`, in a kernel that has these [`needs`](Self::needs).
+    /// It is called by a running kernel that has these [`needs`](Self::needs).
     pub(super) unsafe fn copy_or_get(
         &self,
         routines: &Routines,

@@ -17,7 +17,7 @@ use super::output::{Output, OutputTile};
 use super::product::{Multiplier, Product, Right, is_compact};
 use super::tiling::{PACKING, REREADING, ROW_PREFERENCE, Tiling};
 use crate::kernels::elementwise::Epilogue;
-use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase, Slot};
 use crate::memory::operand::Operand;
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::{Axis, Walk, pieces};
@@ -71,7 +71,8 @@ impl Kernel for SmallMatmul {
         Phase { parts, cost: parts as f32 * self.routines.cost([rows, columns, depth]) }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, _: Scratch<'_>) -> Result<()> {
+    fn run(&self, _: usize, parts: Parts<'_>, _: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let multiply = self.routines.reading(self.routines.dtype).multiply;
         for part in parts {
             let ([left, right, sums], mut block) = (self.batch.offsets(part), self.block);
@@ -353,12 +354,8 @@ impl Kernel for Matmul {
         }
     }
 
-    unsafe fn run(
-        &self,
-        phase: usize,
-        parts: Range<usize>,
-        mut scratch: Scratch<'_>,
-    ) -> Result<()> {
+    fn run(&self, phase: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let (routines, spans, shared) = (self.routines, self.spans(), scratch.shared::<u8>());
         let buffers = Buffers {
             multiplier: Multiplier::new(routines, self.largest(), &mut scratch),

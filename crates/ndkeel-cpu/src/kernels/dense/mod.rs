@@ -46,6 +46,7 @@ use crate::kernels::kernel::Slot;
 use crate::kernels::lowering::Lowering;
 use crate::kernels::offsets::Offsets;
 use crate::memory::operand::Operand;
+use crate::memory::tiling::Input;
 use crate::simd::{Level, Real};
 
 /// Puts the kernel of a job that has something to write in `slot`.
@@ -78,7 +79,8 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
         Action::Attention { causal, scale } | Action::SegmentAttention { causal, scale } => {
             let operands = [first, input(1)?, input(2)?, output];
             let lower = if output.dtype == DType::F64 { attend::<f64> } else { attend::<f32> };
-            lower(cx.level, operands, optional(3)?, causal, scale, slot)
+            let last = job.inputs().get(3).map(|&array| Input::of(array)).transpose()?;
+            lower(cx.level, operands, last, causal, scale, slot)
         }
         Action::Conv2d { window, groups } => {
             conv::lower(images(window), input(1)?, optional(2)?, frozen, groups, slot)?
@@ -94,12 +96,12 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
 fn attend<T: Real>(
     level: Level,
     operands: [Operand<'_>; 4],
-    last: Option<Operand<'_>>,
+    last: Option<Input<'_>>,
     causal: bool,
     scale: f64,
     slot: &mut Slot,
 ) {
-    let mask = last.filter(|last| last.dtype == DType::Bool);
+    let mask = last.map(|last| *last).filter(|last| last.dtype == DType::Bool);
     let all = Attention::<T>::new(level, operands, mask, causal, scale);
     match last.filter(|_| mask.is_none()) {
         Some(offsets) => slot

@@ -12,7 +12,7 @@ use super::images::Images;
 use super::matrix::Matrix;
 use super::micro::{self, DEPTH_BLOCK, Fold, STENCIL_CHANNELS};
 use super::windows::{Pixels, TapLoad};
-use crate::kernels::kernel::{Kernel, Needs, Phase};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::pieces;
 
@@ -113,12 +113,8 @@ impl Kernel for Stencil {
         })
     }
 
-    unsafe fn run(
-        &self,
-        phase: usize,
-        parts: Range<usize>,
-        mut scratch: Scratch<'_>,
-    ) -> Result<()> {
+    fn run(&self, phase: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let Images {
             routines, ref windows, ref output, count, channels: [inputs, outputs], ..
         } = self.images;

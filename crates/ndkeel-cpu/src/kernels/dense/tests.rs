@@ -14,6 +14,7 @@ use super::stencil::{Kind, Stencil};
 use crate::kernels::kernel::{Kernel, Slot};
 use crate::memory::operand::{Operand, Ptr};
 use crate::memory::scratch::Buffer;
+use crate::memory::tiling::Parts;
 use crate::memory::walk::pieces;
 use crate::memory::weights::WeightCache;
 use crate::pool::ThreadPool;
@@ -104,7 +105,7 @@ impl Array {
             private.ptr().0.write_bytes(0xFF, private.len());
             for phase in 0..needs.phases {
                 for parts in pieces(0..kernel.phase(phase).parts, group) {
-                    kernel.run(phase, parts, private.scratch(shared.ptr())).unwrap();
+                    kernel.run(phase, Parts::new(parts), private.scratch(shared.ptr())).unwrap();
                 }
             }
         }

@@ -19,7 +19,7 @@ use super::micro::{Patches, PlaneReader};
 use super::product::{Multiplier, Product, ROW_CHUNK, Right};
 use super::tiling::PACKING;
 use super::windows::Windows;
-use crate::kernels::kernel::{Kernel, Needs, Phase};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
 use crate::memory::operand::{Operand, Ptr};
 use crate::memory::scratch::{Buffer, Scratch};
 use crate::memory::walk::pieces;
@@ -349,12 +349,8 @@ impl Kernel for Winograd {
         Phase { parts: count * bands * self.chunks(), cost: (count * POINTS) as f32 * each }
     }
 
-    unsafe fn run(
-        &self,
-        phase: usize,
-        parts: Range<usize>,
-        mut scratch: Scratch<'_>,
-    ) -> Result<()> {
+    fn run(&self, phase: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let Images { routines, channels: [depth, outputs], .. } = self.images;
         let start = self.kept.as_ref().map_or(scratch.shared(), |form| form.start.0);
         if self.kept.is_none() && phase == 0 {

@@ -7,7 +7,7 @@ use ndkeel_platform::{Borrowed, Lowered};
 use ndkeel_surface::Job;
 
 use super::{Direct, Tiled};
-use crate::kernels::kernel::{Kernel, Slot};
+use crate::kernels::kernel::{Kernel, Parts, Slot};
 use crate::memory::operand::{Ptr, start_of};
 use crate::memory::scratch::Buffer;
 use crate::pool::WORTH_SHARING;
@@ -114,7 +114,7 @@ impl Lowered for Cached {
                 Form::Tiled(tiled, scratch) => {
                     tiled.move_to(&starts);
                     let (parts, shared) = (tiled.phase(0).parts, scratch.ptr());
-                    tiled.run(0, 0..parts, scratch.scratch(shared))?;
+                    tiled.run(0, Parts::new(0..parts), scratch.scratch(shared))?;
                 }
             }
         }

@@ -1,7 +1,4 @@
 //! Layers that are elementwise programs over suitable views of their operands.
-#![allow(unsafe_code)]
-
-use std::ops::Range;
 
 use ndkeel_core::{Layout, Result, Shape, Strides, View, error};
 use ndkeel_ops::formula::Formula;
@@ -9,15 +6,16 @@ use ndkeel_ops::{Composite, Op};
 
 use super::steps::Assembler;
 use super::tiled::Tiled;
-use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase, Slot};
 use crate::memory::operand::{Operand, Ptr};
 use crate::memory::scratch::Scratch;
+use crate::memory::tiling::Input;
 use crate::simd::Level;
 
 pub(crate) fn lower(
     level: Level,
     out: &Operand<'_>,
-    inputs: &[Operand<'_>],
+    inputs: &[Input<'_>],
     layer: Composite,
     slot: &mut Slot,
 ) -> Result<()> {
@@ -51,9 +49,8 @@ impl Kernel for BatchNorm {
         self.phases[phase].phase(0)
     }
 
-    unsafe fn run(&self, phase: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
-        // SAFETY: the caller's promise, and the scales last as long as the phases.
-        unsafe { self.phases[phase].run(0, parts, scratch) }
+    fn run(&self, phase: usize, parts: Parts<'_>, scratch: Scratch<'_>) -> Result<()> {
+        self.phases[phase].run(0, parts, scratch)
     }
 }
 
@@ -61,7 +58,7 @@ impl Kernel for BatchNorm {
 fn batch_norm(
     level: Level,
     out: &Operand<'_>,
-    inputs: &[Operand<'_>],
+    inputs: &[Input<'_>],
     eps: f64,
     slot: &mut Slot,
 ) -> Result<()> {
@@ -72,7 +69,7 @@ fn batch_norm(
     let eps = first.hold(ndkeel_core::Scalar::from(eps).to_bits(dtype));
     let eps = Operand { start: eps, dtype, view: scalar.view() };
     let scale = Operand { start: Ptr(scales.as_mut_ptr().cast()), dtype, view: vector.view() };
-    Assembler::with(level, &[inputs[1], inputs[4], eps, scale], 3, &mut |assembler| {
+    Assembler::with(level, &[*inputs[1], *inputs[4], eps, scale], 3, &mut |assembler| {
         let [weight, variance, eps] = [0, 1, 2].map(|input| assembler.widen(input));
         let spread = apply(assembler, Op::ADD, &[variance, eps])?;
         let deviation = apply(assembler, Op::SQRT, &[spread])?;
@@ -83,7 +80,7 @@ fn batch_norm(
 
     let mut shape: Shape = out.shape()[1..].iter().map(|_| 1).collect();
     shape[0] = channels;
-    let mut operands = [inputs[0], inputs[3], scale, inputs[2], *out];
+    let mut operands = [*inputs[0], *inputs[3], scale, *inputs[2], *out];
     let strides: [Strides; 3] =
         std::array::from_fn(|n| Strides::from_elem(operands[n + 1].step(0, 1), shape.len()));
     for (operand, strides) in operands[1..].iter_mut().zip(&strides) {
@@ -104,13 +101,13 @@ fn batch_norm(
 fn rope(
     level: Level,
     out: &Operand<'_>,
-    inputs: &[Operand<'_>],
+    inputs: &[Input<'_>],
     interleaved: bool,
     slot: &mut Slot,
 ) -> Result<()> {
     let (mut shape, last) = (Shape::from(out.shape()), out.view.rank() - 1);
     shape[last] /= 2;
-    let strides = [&inputs[0], out].map(|whole| {
+    let strides = [&*inputs[0], out].map(|whole| {
         let mut strides = Strides::from_slice(whole.view.strides());
         strides[last] *= if interleaved && shape[last] > 1 { 2 } else { 1 };
         strides
@@ -122,7 +119,7 @@ fn rope(
         Ok(starts.map(|start| Operand { start, dtype: whole.dtype, view }))
     };
     let ([a, b], [first, second]) = (halves(&inputs[0], 0)?, halves(out, 1)?);
-    let operands = [a, b, inputs[1], inputs[2], first, second];
+    let operands = [a, b, *inputs[1], *inputs[2], first, second];
 
     Assembler::with(level, &operands, 4, &mut |assembler| {
         let [a, b, cos, sin] = [0, 1, 2, 3].map(|input| assembler.widen(input));

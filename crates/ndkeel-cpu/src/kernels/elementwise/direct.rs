@@ -2,13 +2,12 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
-use std::ops::Range;
 
 use ndkeel_core::Result;
 use ndkeel_ops::Action;
 use ndkeel_surface::{Array, Job};
 
-use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Phase};
+use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Parts, Phase};
 use crate::loops::{self, Loop};
 use crate::memory::operand::{Ptr, start_of};
 use crate::memory::scratch::Scratch;
@@ -114,9 +113,10 @@ impl Kernel for Direct {
         Phase { parts: self.len.div_ceil(PART), cost: self.cost() }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, _: Scratch<'_>) -> Result<()> {
+    fn run(&self, _: usize, parts: Parts<'_>, _: Scratch<'_>) -> Result<()> {
+        let parts = parts.range();
         let start = parts.start * PART;
-        // SAFETY: the caller's promise.
+        // SAFETY: the blocks are borrowed, and these elements are the parts' alone.
         unsafe { self.run_elements(start, self.len.min(parts.end * PART) - start) };
         Ok(())
     }

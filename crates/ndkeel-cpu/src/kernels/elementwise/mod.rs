@@ -26,6 +26,7 @@ use self::steps::Assembler;
 use crate::kernels::kernel::Slot;
 use crate::kernels::moves::copies;
 use crate::memory::operand::Operand;
+use crate::memory::tiling::{Input, Target};
 use crate::simd::Level;
 
 /// Lowers a job that has a [chain](Job::chain).
@@ -34,12 +35,12 @@ pub(crate) fn lower(level: Level, job: &Job<'_>, slot: &mut Slot) -> Result<()> 
         slot.put(direct);
         return Ok(());
     }
-    let (out, x) = (Operand::of(job.output())?, Operand::of(job.inputs()[0])?);
+    let (out, x) = (Target::of(job, 0)?, Input::of(job.inputs()[0])?);
     let moves = job.action() == Action::Cast && out.dtype == x.dtype;
     if moves && x.start.0 == out.start.0 {
         slot.clear();
     } else if moves && !(out.view.is_contiguous() && x.view.is_contiguous()) {
-        copies::lower(level, &out, &x, slot);
+        copies::lower(level, out, &x, slot);
     } else {
         tile(level, job, false, slot.reuse())?;
     }

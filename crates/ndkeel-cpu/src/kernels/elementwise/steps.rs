@@ -9,12 +9,12 @@ use super::geometry::Geometry;
 use super::registers::{self, Ahead, Instruction, LoopCall};
 use super::tiled::{Access, Stream, Tiled};
 use crate::kernels::kernel::NANOS_PER_BYTE;
-use crate::loops::copy::copier;
 use crate::loops::{self, LANES, Loop, Splat};
 use crate::memory::operand::Operand;
 use crate::memory::scratch::Scratch;
 use crate::simd::Level;
 use crate::simd::cache::{LINE, UNCACHED};
+use crate::simd::copy::copier;
 
 /// The most inputs and outputs that a program may have together.
 pub(crate) const MOST_OPERANDS: usize = 32;

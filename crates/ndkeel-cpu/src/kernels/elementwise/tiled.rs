@@ -10,14 +10,14 @@ use smallvec::SmallVec;
 
 use super::geometry::Geometry;
 use super::registers::{Ahead, BLOCK, LoopCall, Runner};
-use crate::kernels::kernel::{Kernel, Needs, Phase};
-use crate::loops::copy::{Copier, Strided};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
 use crate::loops::{LANES, Splat, splat};
 use crate::memory::operand::Ptr;
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::Cut;
 use crate::simd::cache;
 use crate::simd::cache::LINE;
+use crate::simd::copy::{Copier, Strided};
 
 /// How the steps reach an operand. The numbers are places in scratch memory.
 #[derive(Clone, Copy)]
@@ -274,13 +274,13 @@ impl Kernel for Tiled {
         Phase { parts, cost: self.cost }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
-        let tiles = parts.map(|part| {
+    fn run(&self, _: usize, parts: Parts<'_>, scratch: Scratch<'_>) -> Result<()> {
+        let tiles = parts.range().map(|part| {
             let (band, column, columns) = self.columns.locate(part);
             let (outer, row, rows) = self.rows.locate(band);
             Tile { outer, row, rows, column, columns }
         });
-        // SAFETY: the caller's promise.
+        // SAFETY: the blocks are borrowed, and these tiles are the parts' alone.
         unsafe { self.sweep(tiles, scratch) };
         Ok(())
     }
@@ -307,7 +307,7 @@ impl Epilogue {
     ///
     /// # Safety
     ///
-    /// As for [`Kernel::run`], and those elements have been written and are the caller's alone.
+    /// The job is running, and those elements have been written and are the caller's alone.
     pub(crate) unsafe fn apply(
         &self,
         mut elements: Range<usize>,

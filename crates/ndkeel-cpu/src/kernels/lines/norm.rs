@@ -5,9 +5,9 @@ use ndkeel_core::DType;
 use super::driver::{LineOp, LineTile, Lines};
 use crate::kernels::kernel::Slot;
 use crate::loops::LANES;
-use crate::loops::fold::{BLOCK, fill, fold, sum};
-use crate::memory::operand::Operand;
 use crate::memory::scratch::Scratch;
+use crate::memory::tiling::{Input, Target};
+use crate::simd::fold::{BLOCK, fill, fold, sum};
 use crate::simd::{Level, Real, Simd, multiversion};
 
 /// The elements from which the mean of a line is first guessed.
@@ -16,8 +16,8 @@ const SAMPLE: usize = 32;
 /// The inputs are `x`, a weight and, for a layer norm, a bias.
 pub(crate) fn lower(
     level: Level,
-    out: &Operand<'_>,
-    inputs: &[Operand<'_>],
+    out: Target<'_>,
+    inputs: &[Input<'_>],
     eps: f64,
     slot: &mut Slot,
 ) {

@@ -9,13 +9,13 @@ use ndkeel_core::DType;
 use super::driver::{INTERLEAVED, LineTile, Lines, MOST_COLUMNS, SideBySide, Simple};
 use crate::kernels::kernel::Slot;
 use crate::loops::LANES;
-use crate::memory::operand::Operand;
+use crate::memory::tiling::{Input, Target};
 use crate::simd::{Level, multiversion};
 
 pub(crate) fn lower(
     level: Level,
-    out: &Operand<'_>,
-    x: &Operand<'_>,
+    out: Target<'_>,
+    x: &Input<'_>,
     axis: usize,
     product: bool,
     slot: &mut Slot,

@@ -5,9 +5,9 @@ use ndkeel_core::DType;
 use super::driver::{LineTile, Lines, MOST_COLUMNS, SideBySide, Simple};
 use crate::kernels::kernel::Slot;
 use crate::loops::LANES;
-use crate::loops::fold::{fill, fold, sum};
 use crate::math::exp_below_zero;
-use crate::memory::operand::Operand;
+use crate::memory::tiling::{Input, Target};
+use crate::simd::fold::{fill, fold, sum};
 use crate::simd::{Level, Real, Simd, multiversion};
 
 /// The terms of a column that are added up in their own precision, before they join its total.
@@ -15,8 +15,8 @@ const COLUMN_BLOCK: usize = 32;
 
 pub(crate) fn lower(
     level: Level,
-    out: &Operand<'_>,
-    x: &Operand<'_>,
+    out: Target<'_>,
+    x: &Input<'_>,
     axis: usize,
     log: bool,
     slot: &mut Slot,

@@ -12,8 +12,8 @@ use super::driver::{LineOp, LineTile, Lines};
 use crate::kernels::kernel::Slot;
 use crate::loops::LANES;
 use crate::loops::sort::Key;
-use crate::memory::operand::Operand;
 use crate::memory::scratch::Scratch;
+use crate::memory::tiling::{Input, Target};
 use crate::simd::{Level, multiversion};
 
 /// The fewest candidates that a search for the first few gathers before it drops the worst.
@@ -29,8 +29,8 @@ pub(crate) struct Request {
 
 pub(crate) fn lower(
     level: Level,
-    out: &Operand<'_>,
-    x: &Operand<'_>,
+    out: Target<'_>,
+    x: &Input<'_>,
     request: Request,
     slot: &mut Slot,
 ) {
@@ -49,13 +49,7 @@ pub(crate) fn lower(
     }
 }
 
-fn of<T: Ranked>(
-    level: Level,
-    out: &Operand<'_>,
-    x: &Operand<'_>,
-    request: Request,
-    slot: &mut Slot,
-) {
+fn of<T: Ranked>(level: Level, out: Target<'_>, x: &Input<'_>, request: Request, slot: &mut Slot) {
     let Request { axis, descending, positions } = request;
     let lines = Lines::new(
         level,

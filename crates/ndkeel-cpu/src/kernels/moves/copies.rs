@@ -1,18 +1,15 @@
 //! Strided copies, and the ops made of several: joins and padding.
-#![allow(unsafe_code)]
 
-use std::ops::Range;
-
-use ndkeel_core::{Result, Shape};
+use ndkeel_core::Result;
 use smallvec::SmallVec;
 
-use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Phase, Slot};
-use crate::loops::copy::{Copier, Streamer, Strided, copier, streamer};
-use crate::memory::operand::{Operand, Ptr};
+use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Parts, Phase, Slot};
 use crate::memory::scratch::Scratch;
-use crate::memory::walk::{Axis, Cut, Walk, distance};
+use crate::memory::tiling::{ACROSS, DOWN, Input, Source, Target, Tiling};
+use crate::memory::walk::distance;
 use crate::simd::Level;
-use crate::simd::cache::{UNCACHED, fence};
+use crate::simd::cache::UNCACHED;
+use crate::simd::copy::Streaming;
 
 /// The elements in a part that reads and writes in order.
 const PART: usize = 16_384;
@@ -24,30 +21,23 @@ const SQUARE: usize = 64;
 const STREAMED_ROW: usize = 1024;
 
 /// Copies `x`, which has the dtype of `out` and broadcasts to it.
-pub(crate) fn lower(level: Level, out: &Operand<'_>, x: &Operand<'_>, slot: &mut Slot) {
-    let shape = out.shape();
-    let axes = (0..shape.len()).map(|axis| Axis::of(shape, axis, [out, x]));
-    Copies::start(level, out, slot).add(out.start, x.start, axes.collect());
+pub(crate) fn lower(level: Level, out: Target<'_>, x: &Input<'_>, slot: &mut Slot) {
+    Copies::start(level, &out, slot).add(out, x, None);
 }
 
 pub(crate) fn lower_join<'a>(
     level: Level,
-    out: &Operand<'_>,
-    inputs: impl Iterator<Item = Result<Operand<'a>>>,
+    mut out: Target<'_>,
+    inputs: impl Iterator<Item = Result<Input<'a>>>,
     axis: usize,
     stack: bool,
     slot: &mut Slot,
 ) -> Result<()> {
-    let (copies, rank) = (Copies::start(level, out, slot), out.view.rank());
-    let mut place = 0;
+    let copies = Copies::start(level, &out, slot);
     for x in inputs {
         let x = x?;
-        let own = (0..x.view.rank()).map(|own| {
-            let to = out.step(own + usize::from(stack && own >= axis), rank);
-            Axis { extent: x.shape()[own], steps: [to, x.step(own, x.view.rank())] }
-        });
-        copies.add(copies.shift(out.start, place, out.step(axis, rank)), x.start, own.collect());
-        place += if stack { 1 } else { x.shape()[axis] };
+        let own = out.split_off(axis, if stack { 1 } else { x.shape()[axis] });
+        copies.add(own, &x, stack.then_some(axis));
     }
     Ok(())
 }
@@ -55,85 +45,68 @@ pub(crate) fn lower_join<'a>(
 /// `widths` has the margins before and after each axis.
 pub(crate) fn lower_pad(
     level: Level,
-    out: &Operand<'_>,
-    [x, value]: [&Operand<'_>; 2],
+    mut out: Target<'_>,
+    [x, value]: [&Input<'_>; 2],
     widths: &[i64],
     slot: &mut Slot,
 ) {
-    let (copies, rank) = (Copies::start(level, out, slot), out.view.rank());
-    let walk =
-        |shape: &[usize], from| (0..rank).map(|axis| Axis::of(shape, axis, [out, from])).collect();
+    let copies = Copies::start(level, &out, slot);
     // Each axis in turn gives up its two margins, and the box that is left at the end is `x`.
-    let (mut shape, mut corner) = (Shape::from(out.shape()), out.start);
     for (axis, margins) in widths.chunks_exact(2).enumerate() {
-        let (before, inside, step) = (margins[0] as usize, x.shape()[axis], out.step(axis, rank));
-        for (start, len) in [(0, before), (before + inside, margins[1] as usize)] {
-            shape[axis] = len;
-            copies.add(copies.shift(corner, start, step), value.start, walk(&shape, value));
-        }
-        (shape[axis], corner) = (inside, copies.shift(corner, before, step));
+        copies.add(out.split_off(axis, margins[0] as usize), value, None);
+        let inside = out.split_off(axis, x.shape()[axis]);
+        copies.add(std::mem::replace(&mut out, inside), value, None);
     }
-    copies.add(corner, x.start, walk(&shape, x));
+    copies.add(out, x, None);
 }
 
-/// Copies of boxes that do not overlap.
+/// Copies into boxes of one output.
 #[derive(Default)]
 struct Copies {
-    copy: Option<Copier>,
-    /// For the long rows of an output that is too large to stay in cache.
-    stream: Option<Streamer>,
-    size: usize,
-    pieces: SmallVec<[Piece; 2]>,
+    level: Level,
+    /// Whether the output is too large to stay in cache.
+    uncached: bool,
+    boxes: SmallVec<[(Tiling<2>, Source); 2]>,
     cost: f32,
 }
 
-struct Piece {
-    /// The target and the source.
-    starts: [Ptr; 2],
-    walk: Walk<2>,
-    down: Axis<2>,
-    across: Axis<2>,
-    rows: Cut,
-    columns: Cut,
-    parts: Range<usize>,
-}
-
 impl Copies {
-    fn start<'a>(level: Level, out: &Operand<'_>, slot: &'a mut Slot) -> &'a mut Self {
-        let (copies, size) = (slot.reuse::<Self>(), out.dtype.size());
-        (copies.copy, copies.size, copies.cost) = (Some(copier(level, size)), size, 0.0);
-        copies.stream = streamer(level).filter(|_| out.view.len() * size >= UNCACHED);
-        copies.pieces.clear();
+    fn start<'a>(level: Level, out: &Target<'_>, slot: &'a mut Slot) -> &'a mut Self {
+        let (copies, bytes) = (slot.reuse::<Self>(), out.view.len() * out.dtype.size());
+        (copies.level, copies.uncached, copies.cost) = (level, bytes >= UNCACHED, 0.0);
+        copies.boxes.clear();
         copies
     }
 
-    fn shift(&self, start: Ptr, count: usize, step: isize) -> Ptr {
-        Ptr(start.at((count as isize).wrapping_mul(step).wrapping_mul(self.size as isize)))
-    }
-
     fn parts(&self) -> usize {
-        self.pieces.last().map_or(0, |piece| piece.parts.end)
+        self.boxes.last().map_or(0, |(tiling, _)| tiling.parts().end)
     }
 
-    fn add(&mut self, to: Ptr, from: Ptr, walk: Walk<2>) {
-        let (len, mut walk) = (walk.len(), walk.following(0));
+    /// `x` broadcasts to the box, once it has been given the axis that it `lacks`.
+    fn add(&mut self, out: Target<'_>, x: &Input<'_>, lacks: Option<usize>) {
+        let (len, rank) = (out.extents().iter().product::<usize>(), out.view.rank());
         if len == 0 {
             return;
         }
-        let across = walk.pop();
+        let step = |n: usize| x.step(n + usize::from(lacks.is_some_and(|axis| n < axis)), rank);
+        let mut tiling = Tiling::new(out, [None; 2], |n| [0, step(n)]);
+        tiling.follow(0);
+        let across = tiling.pop(ACROSS);
         // The second axis is the one along which the source is contiguous, if that is not the first.
         let strided = across.steps[1].unsigned_abs() > 1;
-        let down =
-            if strided { walk.remove_least(|axis| distance(axis.steps[1])) } else { walk.pop() };
+        let down = match strided {
+            true => tiling.pick(DOWN, |axis| distance(axis.steps[1])),
+            false => tiling.pop(DOWN),
+        };
         let transposes = strided && distance(down.steps[1]) < distance(across.steps[1]);
         let area = if transposes { SQUARE * SQUARE } else { PART };
-        let columns =
-            Cut::new(across.extent, if transposes { area / down.extent.min(SQUARE) } else { area });
-        let rows = Cut::new(down.extent, area / columns.size);
-        let parts = self.parts()..self.parts() + walk.len() * rows.count * columns.count;
-        self.cost +=
-            len as f32 * if strided { 0.5 } else { 2.0 * NANOS_PER_BYTE * self.size as f32 };
-        self.pieces.push(Piece { starts: [to, from], walk, down, across, rows, columns, parts });
+        let width = if transposes { area / down.extent.min(SQUARE) } else { area };
+        let columns = tiling.cut(ACROSS, width);
+        tiling.cut(DOWN, area / columns);
+        tiling.start_at(self.parts());
+        let each = if strided { 0.5 } else { 2.0 * NANOS_PER_BYTE * x.dtype.size() as f32 };
+        self.cost += len as f32 * each;
+        self.boxes.push((tiling, x.source()));
     }
 }
 
@@ -142,44 +115,22 @@ impl Kernel for Copies {
         Phase { parts: self.parts(), cost: self.cost }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, _: Scratch<'_>) -> Result<()> {
-        let Some(copy) = self.copy else { return Ok(()) };
-        let first = self.pieces.partition_point(|piece| piece.parts.end <= parts.start);
-        for piece in self.pieces[first..].iter().take_while(|piece| piece.parts.start < parts.end) {
-            for part in parts.start.max(piece.parts.start)..parts.end.min(piece.parts.end) {
-                let (band, column, columns) = piece.columns.locate(part - piece.parts.start);
-                let (outer, row, rows) = piece.rows.locate(band);
-                let offsets = piece
-                    .across
-                    .advance(piece.down.advance(piece.walk.offsets(outer), row), column);
-                let matrix = |side: usize| Strided {
-                    start: piece.starts[side].at(offsets[side] * self.size as isize),
-                    down: piece.down.steps[side],
-                    across: piece.across.steps[side],
-                };
-                let (to, from, bytes) = (matrix(0), matrix(1), columns * self.size);
-                // SAFETY: the tile lies within both operands, and only this part writes it.
-                unsafe {
-                    match self
-                        .stream
-                        .filter(|_| piece.across.steps == [1, 1] && bytes >= STREAMED_ROW)
-                    {
-                        Some(write) => {
-                            (0..rows as isize).map(|row| row * self.size as isize).for_each(|row| {
-                                write(
-                                    to.start.offset(row * to.down),
-                                    from.start.offset(row * from.down),
-                                    bytes,
-                                );
-                            })
-                        }
-                        None => copy(&to, &from, rows, columns),
+    fn run(&self, _: usize, mut parts: Parts<'_>, _: Scratch<'_>) -> Result<()> {
+        let (running, own) = (parts.running(), parts.range());
+        let streaming = self.uncached.then(|| Streaming::new(self.level)).flatten();
+        let first = self.boxes.partition_point(|(tiling, _)| tiling.parts().end <= own.start);
+        for (tiling, x) in self.boxes[first..].iter().take_while(|it| it.0.parts().start < own.end)
+        {
+            for (mut out, at) in tiling.tiles(&mut parts) {
+                let x = x.tile(running, at.offsets[1], tiling.steps(1), at.shape);
+                let has_rows = tiling.axis(ACROSS).steps == [1, 1];
+                match &streaming {
+                    Some(streaming) if has_rows && x.bytes(0).len() >= STREAMED_ROW => {
+                        out.stream_from(streaming, x)
                     }
+                    _ => out.copy_from(self.level, x),
                 }
             }
-        }
-        if self.stream.is_some() {
-            fence();
         }
         Ok(())
     }

@@ -2,4 +2,6 @@
 
 pub(crate) mod band;
 pub(crate) mod copies;
-pub(crate) mod indexed;
+pub(crate) mod gather;
+mod index;
+pub(crate) mod scatter;

@@ -20,11 +20,11 @@ use self::terms::{LONG_ROW, Orientation};
 use crate::kernels::kernel::{NANOS_PER_BYTE, Slot};
 use crate::kernels::offsets::Offsets;
 use crate::loops::LANES;
-use crate::loops::fold::{BLOCK, INTERLEAVED};
-use crate::memory::operand::{Operand, Ptr};
-use crate::memory::port::{Port, Staging};
+use crate::memory::port::{Port, Reader};
+use crate::memory::tiling::{ACROSS, Input, Target, Tiling};
 use crate::memory::walk::{Axis, Cut, Walk, distance};
 use crate::simd::Level;
+use crate::simd::fold::{BLOCK, INTERLEAVED};
 
 /// The elements in a block that has many results: a staged one must stay in L1.
 const TILE: usize = 4096;
@@ -44,8 +44,8 @@ const SPAN: usize = 32_768;
 
 pub(crate) fn lower(
     level: Level,
-    out: &Operand<'_>,
-    x: &Operand<'_>,
+    out: Target<'_>,
+    x: &Input<'_>,
     kind: Reduction,
     axes: u64,
     slot: &mut Slot,
@@ -55,8 +55,8 @@ pub(crate) fn lower(
 
 pub(crate) fn lower_segments(
     level: Level,
-    out: &Operand<'_>,
-    [x, offsets]: [&Operand<'_>; 2],
+    out: Target<'_>,
+    [x, offsets]: [&Input<'_>; 2],
     kind: Reduction,
     axis: usize,
     slot: &mut Slot,
@@ -67,8 +67,8 @@ pub(crate) fn lower_segments(
 
 pub(crate) fn lower_pair(
     level: Level,
-    out: &Operand<'_>,
-    inputs: [&Operand<'_>; 2],
+    out: Target<'_>,
+    inputs: [&Input<'_>; 2],
     kind: PairReduction,
     axis: usize,
     slot: &mut Slot,
@@ -80,24 +80,23 @@ pub(crate) fn lower_pair(
 /// With offsets, there is one axis, and each of its segments is reduced.
 fn build(
     level: Level,
-    out: &Operand<'_>,
-    [a, b]: [&Operand<'_>; 2],
+    out: Target<'_>,
+    [a, b]: [&Input<'_>; 2],
     shape: &[usize],
     (axes, offsets): (u64, Option<Offsets>),
     slot: &mut Slot,
     recipe: &dyn Fn(Request) -> Result<Recipe>,
 ) -> Result<()> {
-    let (mut kept, mut reduced) = (Walk::<3>::default(), Walk::<2>::default());
-    let mut out_axis = 0;
-    for axis in 0..shape.len() {
-        let Axis { extent, steps: [a, b] } = Axis::of(shape, axis, [a, b]);
-        let gone = axes >> axis & 1 == 1;
-        match gone {
-            true => reduced.push(Axis { extent, steps: [a, b] }),
-            false => kept.push(Axis { extent, steps: [a, b, out.step(out_axis, out.view.rank())] }),
-        }
-        out_axis += usize::from(!gone || out.view.rank() == shape.len());
-    }
+    let is_reduced = |axis: &usize| axes >> axis & 1 == 1;
+    let of = |axis| Axis::of(shape, axis, [a, b]);
+    let mut reduced: Walk<2> = (0..shape.len()).filter(is_reduced).map(of).collect();
+    let (stored, undivided, keeps) = (out.dtype, out.undivided(), out.view.rank() == shape.len());
+    let segments = offsets.map(|_| axes.ilog2() as usize);
+    let mut groups = Tiling::new(out, [segments, None], |own| {
+        let axis = (0..shape.len()).filter(|axis| keeps || !is_reduced(axis)).nth(own);
+        let [a, b] = axis.filter(|axis| !is_reduced(axis)).map_or([0; 2], |axis| of(axis).steps);
+        [0, a, b]
+    });
     let count = reduced.len();
     if count == 0 {
         reduced = [Axis { extent: 0, steps: [1, 1] }].into_iter().collect();
@@ -107,40 +106,35 @@ fn build(
 
     // Inner loops go to the axes that are nearest in memory, of those long enough for a vector.
     let rank = |extent: usize, step| (LANES.saturating_sub(extent), distance(step));
-    let across = kept.remove_least(|axis| rank(axis.extent, axis.steps[0]));
+    let across = groups.pick(ACROSS, |axis| rank(axis.extent, axis.steps[1]));
     let along = if made.finish == Finish::Position {
         reduced.pop()
     } else {
-        reduced = reduced.following(0);
+        reduced.follow(0);
         reduced.remove_least(|axis| rank(axis.extent, axis.steps[0]))
     };
     let typical = offsets.map_or(along.extent, |offsets| offsets.typical());
-    let nearer = rank(across.extent, across.steps[0]) < rank(typical, along.steps[0]);
+    let nearer = rank(across.extent, across.steps[1]) < rank(typical, along.steps[0]);
     let orientation =
         if nearer && across.extent >= LANES { Orientation::Columns } else { Orientation::Rows };
     if orientation == Orientation::Columns {
         made = recipe(request(orientation))?;
     }
 
-    let port = |input: usize, operand| {
-        let step = if along.extent > 1 { along.steps[input] } else { 1 };
-        let steps = [across.steps[input], step];
-        let steps =
-            if orientation == Orientation::Rows { steps } else { [along.steps[input], steps[0]] };
-        Port::reader(level, operand, made.reads, steps)
+    let reader = |input: usize, operand| {
+        let steps = match orientation {
+            Orientation::Rows => [across.steps[1 + input], along.step_of_a_row(input)],
+            Orientation::Columns => [along.steps[input], across.steps[1 + input]],
+        };
+        Reader::new(level, operand, made.reads, steps)
     };
-    let inputs = (port(0, a), (!std::ptr::eq(a, b)).then(|| port(1, b)));
-    let output = Port::writer(
-        level,
-        out,
-        made.gives,
-        [0, if across.extent > 1 { across.steps[2] } else { 1 }],
-    );
-    let direct = inputs.0.is_direct() && inputs.1.is_none_or(|port| port.is_direct());
+    let inputs = (reader(0, a), (!std::ptr::eq(a, b)).then(|| reader(1, b)));
+    let output = Port::writing(level, stored, made.gives, across.step_of_a_row(0));
+    let direct = inputs.0.port.is_direct && inputs.1.is_none_or(|input| input.port.is_direct);
     let interleaves = made.passes.iter().flatten().all(|pass| pass.interleaves);
     let (width, terms) = match orientation {
         // A few results that lie side by side are transposed together, in one pass over memory.
-        Orientation::Rows if !direct && across.steps[0] == 1 && across.extent < LANES => {
+        Orientation::Rows if !direct && across.steps[1] == 1 && across.extent < LANES => {
             (across.extent, (TILE / across.extent).min(BLOCK))
         }
         Orientation::Rows if direct && interleaves && along.extent >= LONG_ROW => {
@@ -155,21 +149,20 @@ fn build(
             (width, rows.clamp(COLUMN_ROWS.start, COLUMN_ROWS.end))
         }
     };
-    let (terms, groups) = (Cut::new(along.extent, terms), (across.extent / width).max(1));
-    let (blocks, all_groups) = (reduced.len() * terms.count, kept.len() * groups);
-    let results = kept.len() * across.extent;
+    groups.cut_generously(ACROSS, width);
+    let (terms, all_groups) = (Cut::new(along.extent, terms), groups.parts().len());
+    let (blocks, results) = (reduced.len() * terms.count, groups.matrices() * across.extent);
     let bytes = a.dtype.size() * if inputs.1.is_some() { 2 } else { 1 };
     let cost = results as f32 * (count as f32 * bytes as f32 * NANOS_PER_BYTE + 1.0);
 
     if let (Finish::Total, 1, 1, true, Some(pass)) =
         (made.finish, blocks, all_groups, direct, made.passes[0])
-        && output.is_direct()
-        && offsets.is_none()
+        && let (true, Some(out), None) = (output.is_direct, undivided, offsets)
     {
-        let inputs = [inputs.0, inputs.1.unwrap_or(inputs.0)];
-        let inputs = inputs.map(|port| port.place(Staging::NONE, 0, 0)).map(|it| (Ptr(it.0), it.1));
-        let (shape, sizes) = (orientation.shape(results, count), [made.reads.size(), pass.size]);
-        slot.put(Single { fold: pass.fold, out: out.start, inputs, shape, sizes, results, cost });
+        let kept = |input: Reader| (input.source, input.steps[0]);
+        let (inputs, shape) =
+            ((kept(inputs.0), inputs.1.map(kept)), orientation.shape(results, count));
+        slot.put(Single { fold: pass.fold, out, inputs, shape, cost });
         return Ok(());
     }
 
@@ -178,17 +171,12 @@ fn build(
         .max(1);
     let spans = Cut::new(blocks, blocks.div_ceil(wanted).next_power_of_two());
     let finish = recipe::finish(level);
-    let widest = across.extent - (groups - 1) * width;
     let all = Reduce {
         recipe: made,
         finish,
         orientation,
         inputs,
         output,
-        kept,
-        across,
-        width,
-        widest,
         groups,
         reduced,
         along,
@@ -198,10 +186,7 @@ fn build(
         cost: if direct { cost } else { 4.0 * cost },
     };
     match offsets {
-        Some(offsets) => {
-            let step = out.step(axes.ilog2() as usize, shape.len());
-            slot.put(SegmentReduce { all, offsets, step })
-        }
+        Some(offsets) => slot.put(SegmentReduce { all, offsets }),
         None => slot.put(all),
     }
     Ok(())

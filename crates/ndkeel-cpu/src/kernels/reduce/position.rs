@@ -9,7 +9,7 @@ use super::terms::{
     Extreme, Join, Ordered, Orientation, Pass, Plain, Term, TermBlock, fold_rows, merge, strips,
 };
 use crate::loops::LANES;
-use crate::loops::fold::fold;
+use crate::simd::fold::fold;
 use crate::simd::{Level, Simd, multiversion};
 
 /// The accumulator: a position, and a word that starts with the value there.

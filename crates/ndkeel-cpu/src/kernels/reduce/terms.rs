@@ -6,9 +6,9 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use ndkeel_core::Element;
 
 use crate::loops::LANES;
-use crate::loops::fold::{INTERLEAVED, fold, fold_interleaved};
 use crate::math;
-use crate::memory::rows::Rows;
+use crate::memory::tile::Tile;
+use crate::simd::fold::{INTERLEAVED, fold, fold_interleaved};
 use crate::simd::{Level, Real, Simd, multiversion};
 
 /// From this many terms, a row of a [light](Term::LIGHT) pass is read beside others.
@@ -16,7 +16,7 @@ pub(super) const LONG_ROW: usize = 1024;
 
 /// Some terms of some neighbouring results.
 pub(super) struct TermBlock<'a> {
-    pub(super) inputs: [Rows<'a>; 2],
+    pub(super) inputs: [Tile<'a>; 2],
     /// The first pass's accumulator for each result. Only later passes read it.
     pub(super) earlier: &'a [u8],
     /// The position of the first term among all of a result's.

@@ -2,22 +2,23 @@
 //!
 //! An ordered job is one part. A relaxed one is cut anywhere, since a word's window and random
 //! numbers depend on its position alone, and its threads share the tables with no lock.
-#![allow(unsafe_code)]
 
 mod update;
 
 use std::ops::Range;
+use std::sync::atomic::AtomicU32;
 
-use ndkeel_core::{Error, Result, error};
+use ndkeel_core::{Error, Result, View, error};
 use ndkeel_ops::aggregate::{Aggregate, Model};
 use ndkeel_ops::random::Key;
 use ndkeel_surface::Job;
 
 use self::update::{GROUP, Update};
-use crate::kernels::kernel::{Kernel, Needs, Phase, Slot};
-use crate::memory::operand::{Operand, Ptr};
+use crate::kernels::kernel::{Kernel, Needs, Parts, Phase, Slot};
 use crate::memory::scratch::Scratch;
-use crate::simd::{Level, Simd, Vector, dispatch, multiversion};
+use crate::memory::tile::Tile;
+use crate::memory::tiling::{Input, Racing, Running, Source, Target};
+use crate::simd::{Level, Simd, multiversion};
 
 /// The words in one part of a relaxed job.
 const PART: usize = 64;
@@ -27,7 +28,7 @@ const NANOS_PER_ELEMENT: f32 = 0.4;
 /// An operand of two axes, or of one as a single column.
 #[derive(Clone, Copy)]
 struct Grid<T> {
-    start: Ptr<T>,
+    elements: T,
     shape: [usize; 2],
     steps: [isize; 2],
     /// What an error calls its rows.
@@ -35,20 +36,53 @@ struct Grid<T> {
 }
 
 impl<T> Grid<T> {
-    fn of(job: &Job<'_>, input: u8, name: &'static str) -> Result<Self> {
-        let operand = Operand::of(job.input(input.into())?)?;
-        let shape = [0, 1].map(|axis| operand.shape().get(axis).copied().unwrap_or(1));
-        let steps = [0, 1].map(|axis| operand.view.strides().get(axis).copied().unwrap_or(1));
-        Ok(Self { start: Ptr(operand.start.0.cast()), shape, steps, name })
+    fn new(elements: T, view: View<'_>, name: &'static str) -> Self {
+        let shape = [0, 1].map(|axis| view.shape().get(axis).copied().unwrap_or(1));
+        let steps = [0, 1].map(|axis| view.strides().get(axis).copied().unwrap_or(1));
+        Self { elements, shape, steps, name }
     }
 
-    /// The start of a row that an index tensor names.
     #[inline(always)]
-    fn row(&self, index: i32) -> Result<*mut T> {
-        if index < 0 || index as usize >= self.shape[0] {
-            return Err(stray(index, self.shape[0], self.name));
+    fn with<U>(&self, elements: U) -> Grid<U> {
+        Grid { elements, shape: self.shape, steps: self.steps, name: self.name }
+    }
+
+    /// The row that an index tensor names.
+    #[inline(always)]
+    fn checked(&self, index: i32) -> Result<usize> {
+        match index as usize {
+            row if row < self.shape[0] => Ok(row),
+            _ => Err(stray(index, self.shape[0], self.name)),
         }
-        Ok(self.start.at(index as isize * self.steps[0]))
+    }
+}
+
+impl Grid<Source> {
+    #[inline(always)]
+    fn open<'a>(&self, running: Running<'a>) -> Grid<Tile<'a>> {
+        self.with(self.elements.tile(running, 0, self.steps, self.shape))
+    }
+}
+
+impl Grid<Tile<'_>> {
+    #[inline(always)]
+    fn get(&self, row: i32, column: usize) -> Result<i32> {
+        Ok(self.elements.get(self.checked(row)?, column))
+    }
+}
+
+/// A table's span, and the place there of its first element.
+type Table<'a> = Grid<(&'a [AtomicU32], isize)>;
+
+impl<'a> Table<'a> {
+    /// The span of a row.
+    #[inline(always)]
+    fn row(&self, index: i32) -> Result<&'a [AtomicU32]> {
+        let ((words, origin), [down, across]) = (self.elements, self.steps);
+        let first = origin + self.checked(index)? as isize * down;
+        let Some(last) = self.shape[1].checked_sub(1) else { return Ok(&[]) };
+        let reach = last as isize * across;
+        Ok(&words[(first + reach.min(0)) as usize..][..reach.unsigned_abs() + 1])
     }
 }
 
@@ -57,30 +91,20 @@ fn stray(index: i32, rows: usize, name: &str) -> Error {
     error!(IndexOutOfRange, "index {index} is out of range for {name}, which has {rows} rows")
 }
 
-impl Grid<i32> {
-    /// # Safety
-    ///
-    /// The operand is borrowed, and `column` is one of its columns.
-    #[inline(always)]
-    unsafe fn get(&self, row: i32, column: usize) -> Result<i32> {
-        let place = self.row(row)?.wrapping_offset(column as isize * self.steps[1]);
-        // SAFETY: both indices are within the shape.
-        Ok(unsafe { place.read() })
-    }
-}
+type Train = fn(&Setup, Running<'_>, &[usize], Range<usize>, Scratch<'_>) -> Result<()>;
 
 #[derive(Clone, Copy)]
 struct Setup {
-    train: unsafe fn(&Setup, &[usize], Range<usize>, Scratch<'_>) -> Result<()>,
+    train: Train,
     settings: Aggregate,
     key: Key,
-    inputs: Grid<f32>,
-    outputs: Grid<f32>,
-    words: Grid<i32>,
-    targets: Grid<i32>,
-    paths: Option<Grid<i32>>,
-    noise: Option<Grid<i32>>,
-    alpha: Ptr<f32>,
+    inputs: Grid<Racing>,
+    outputs: Grid<Racing>,
+    words: Grid<Source>,
+    targets: Grid<Source>,
+    paths: Option<Grid<Source>>,
+    noise: Option<Grid<Source>>,
+    alpha: Source,
 }
 
 #[derive(Default)]
@@ -97,24 +121,28 @@ pub(crate) fn lower(
     key: Key,
     slot: &mut Slot,
 ) -> Result<()> {
-    let optional = |input: Option<u8>, name| input.map(|n| Grid::of(job, n, name)).transpose();
-    let (inputs, outputs) = (Grid::of(job, 0, "inputs")?, Grid::of(job, 1, "outputs")?);
+    let list = |n: u8, name| {
+        Input::of(job.input(n.into())?).map(|it| Grid::new(it.source(), it.view, name))
+    };
+    let table = |n: usize, name| {
+        Target::of(job, n)
+            .map(|it| (it.view, it.into_racing()))
+            .map(|it| Grid::new(it.1, it.0, name))
+    };
+    let optional = |input: Option<u8>, name| input.map(|n| list(n, name)).transpose();
+    let (inputs, outputs) = (table(0, "inputs")?, table(1, "outputs")?);
     let dense = inputs.steps[1] == 1 && outputs.steps[1] == 1;
-    let can_share = dispatch!(level, shares());
     let setup = Setup {
-        train: match dense && (can_share || !settings.relaxed) {
-            true => train::<true>(level),
-            false => train::<false>(level),
-        },
+        train: if dense { train::<true>(level) } else { train::<false>(level) },
         settings,
         key,
         inputs,
         outputs,
-        words: Grid::of(job, 2, "words")?,
-        targets: Grid::of(job, settings.targets.unwrap_or(2), "targets")?,
+        words: list(2, "words")?,
+        targets: list(settings.targets.unwrap_or(2), "targets")?,
         paths: optional(settings.paths, "paths")?.filter(|paths| paths.shape[1] > 0),
         noise: optional(settings.noise, "noise")?.filter(|noise| noise.shape[0] > 0),
-        alpha: Ptr(Operand::of(job.input(5)?)?.start.0.cast()),
+        alpha: Input::of(job.input(5)?)?.source(),
     };
     let (kernel, mut end) = (slot.reuse::<Word2vec>(), 0);
     let lengths = job.args().int_arrays().iter().flatten();
@@ -126,10 +154,6 @@ pub(crate) fn lower(
     kernel.bounds.push(setup.words.shape[0]);
     kernel.setup = Some(setup);
     Ok(())
-}
-
-fn shares<S: Simd>() -> bool {
-    <S::Narrow as Simd>::F32::SHARES
 }
 
 impl Kernel for Word2vec {
@@ -157,28 +181,12 @@ impl Kernel for Word2vec {
         Phase { parts, cost: elements * NANOS_PER_ELEMENT }
     }
 
-    unsafe fn run(&self, _: usize, parts: Range<usize>, scratch: Scratch<'_>) -> Result<()> {
+    fn run(&self, _: usize, parts: Parts<'_>, scratch: Scratch<'_>) -> Result<()> {
         let Some(setup) = &self.setup else { return Ok(()) };
         let count = setup.words.shape[0];
         let part = if setup.settings.relaxed { PART } else { count };
-        let words = parts.start * part..count.min(parts.end * part);
-        // SAFETY: the caller's. `lower` chose accesses that fit the strides, and that threads may share
-        // if there is more than one part.
-        unsafe { (setup.train)(setup, &self.bounds, words, scratch) }
-    }
-}
-
-multiversion! {
-    narrow
-    /// With `DENSE`, the tables' rows are contiguous.
-    unsafe fn train<S; DENSE: bool>(
-        setup: &Setup,
-        bounds: &[usize],
-        words: Range<usize>,
-        scratch: Scratch<'_>,
-    ) -> Result<()> {
-        // SAFETY: the caller's.
-        unsafe { train_with::<S, DENSE>(setup, bounds, words, scratch) }
+        let words = parts.range().start * part..count.min(parts.range().end * part);
+        (setup.train)(setup, parts.running(), &self.bounds, words, scratch)
     }
 }
 
@@ -202,56 +210,70 @@ impl Draws {
     }
 }
 
-/// # Safety
-///
-/// As for [`Kernel::run`]; and `DENSE` suits the tables' strides and any other threads.
+multiversion! {
+    narrow
+    /// With `DENSE`, the tables' rows are contiguous.
+    fn train<S; DENSE: bool>(
+        setup: &Setup,
+        running: Running<'_>,
+        bounds: &[usize],
+        positions: Range<usize>,
+        scratch: Scratch<'_>,
+    ) -> Result<()> {
+        train_with::<S, DENSE>(setup, running, bounds, positions, scratch)
+    }
+}
+
 #[inline(always)]
-unsafe fn train_with<S: Simd, const DENSE: bool>(
+fn train_with<S: Simd, const DENSE: bool>(
     setup: &Setup,
+    running: Running<'_>,
     bounds: &[usize],
     positions: Range<usize>,
     scratch: Scratch<'_>,
 ) -> Result<()> {
-    let Setup { settings, inputs, words, targets, key, .. } = setup;
+    let Setup { settings, key, .. } = setup;
+    let [inputs, outputs] =
+        [setup.inputs, setup.outputs].map(|it| it.with(it.elements.words(running)));
+    let [words, targets] = [setup.words, setup.targets].map(|it| it.open(running));
+    let [paths, noise] = [setup.paths, setup.noise].map(|it| it.map(|it| it.open(running)));
+    let alpha = setup.alpha.tile(running, 0, [0; 2], [1; 2]).get(0, 0);
+    let strides = [inputs.steps[1], outputs.steps[1]];
+    let mut step =
+        Update::<S, DENSE>::new(inputs.shape[1], strides, alpha, settings.infer, scratch);
     let mut sentence = bounds.partition_point(|&bound| bound <= positions.start).saturating_sub(1);
-    // SAFETY: the operands are borrowed, every row comes from `Grid::row`, which checks it, and the
-    // rule has checked the columns. Positions fit an `i32`, by the rule too.
-    unsafe {
-        let (strides, alpha) = ([inputs.steps[1], setup.outputs.steps[1]], setup.alpha.0.read());
-        let mut step =
-            Update::<S, DENSE>::new(inputs.shape[1], strides, alpha, settings.infer, scratch);
-        for at in positions {
-            while bounds[sentence + 1] <= at {
-                sentence += 1;
+    // Positions fit an `i32`, by the rule.
+    for at in positions {
+        while bounds[sentence + 1] <= at {
+            sentence += 1;
+        }
+        let mut draws = Draws { key: *key, first_block: (at as u64) << 32, used: 0, block: [0; 4] };
+        let less = (draws.scaled(settings.window.into()) >> 32) as usize;
+        let reach = usize::from(settings.window) - if settings.shrink { less } else { 0 };
+        let window = at.saturating_sub(reach).max(bounds[sentence])
+            ..bounds[sentence + 1].min(at + reach + 1);
+        // Each step takes its input from a run of the window, less the word itself.
+        let (own, run) = match settings.model {
+            Model::SkipGram => (at, 1),
+            Model::Cbow => (at, window.len()),
+            _ => (usize::MAX, 1),
+        };
+        for first in window.step_by(run) {
+            let sources = (first..first + run).filter(|&source| source != own);
+            step.clear();
+            let mut count = 0;
+            for source in sources.clone() {
+                step.gather(inputs.row(words.get(source as i32, 0)?)?);
+                count += 1;
             }
-            let mut draws =
-                Draws { key: *key, first_block: (at as u64) << 32, used: 0, block: [0; 4] };
-            let less = (draws.scaled(settings.window.into()) >> 32) as usize;
-            let reach = usize::from(settings.window) - if settings.shrink { less } else { 0 };
-            let window = at.saturating_sub(reach).max(bounds[sentence])
-                ..bounds[sentence + 1].min(at + reach + 1);
-            // Each step takes its input from a run of the window, less the word itself.
-            let (own, run) = match settings.model {
-                Model::SkipGram => (at, 1),
-                Model::Cbow => (at, window.len()),
-                _ => (usize::MAX, 1),
-            };
-            for first in window.step_by(run) {
-                let sources = (first..first + run).filter(|&source| source != own);
-                step.clear();
-                let mut count = 0;
-                for source in sources.clone() {
-                    step.gather(inputs.row(words.get(source as i32, 0)?)?);
-                    count += 1;
-                }
-                if count == 0 {
-                    continue;
-                }
-                step.average(count);
-                visit(setup, &mut step, targets.get(at as i32, 0)?, &mut draws)?;
-                for source in sources {
-                    step.scatter(inputs.row(words.get(source as i32, 0)?)?);
-                }
+            if count == 0 {
+                continue;
+            }
+            step.average(count);
+            let target = targets.get(at as i32, 0)?;
+            visit(&mut step, &outputs, [&paths, &noise], target, settings.negative, &mut draws)?;
+            for source in sources {
+                step.scatter(inputs.row(words.get(source as i32, 0)?)?);
             }
         }
     }
@@ -259,38 +281,33 @@ unsafe fn train_with<S: Simd, const DENSE: bool>(
 }
 
 /// Takes a step through the target's nodes, its own row and its negatives.
-///
-/// # Safety
-///
-/// As for [`train_with`].
 #[inline(always)]
-unsafe fn visit<S: Simd, const DENSE: bool>(
-    Setup { settings, outputs, paths, noise, .. }: &Setup,
-    step: &mut Update<'_, S, DENSE>,
+fn visit<'a, S: Simd, const DENSE: bool>(
+    step: &mut Update<'a, S, DENSE>,
+    outputs: &Table<'a>,
+    [paths, noise]: [&Option<Grid<Tile<'_>>>; 2],
     target: i32,
+    negatives: u16,
     draws: &mut Draws,
 ) -> Result<()> {
-    // SAFETY: the caller's.
-    unsafe {
-        if let Some(paths) = paths {
-            for depth in 0..paths.shape[1] {
-                let entry @ 0.. = paths.get(target, depth)? else { break };
-                step.visit(outputs.row(entry / 2)?, entry % 2 == 0, true);
-            }
+    if let Some(paths) = paths {
+        for depth in 0..paths.shape[1] {
+            let entry @ 0.. = paths.get(target, depth)? else { break };
+            step.visit(outputs.row(entry / 2)?, entry % 2 == 0, true);
         }
-        if let Some(noise) = noise {
-            step.visit(outputs.row(target)?, true, false);
-            for _ in 0..settings.negative {
-                let scaled = draws.scaled(noise.shape[0]);
-                let (row, fraction) = ((scaled >> 32) as i32, (scaled as u32 >> 1) as i32);
-                let (share, alias) = (noise.get(row, 0)?, noise.get(row, 1)?);
-                let drawn = std::hint::select_unpredictable(fraction < share, row, alias);
-                if drawn != target {
-                    step.visit(outputs.row(drawn)?, false, false);
-                }
-            }
-        }
-        step.flush();
     }
+    if let Some(noise) = noise {
+        step.visit(outputs.row(target)?, true, false);
+        for _ in 0..negatives {
+            let scaled = draws.scaled(noise.shape[0]);
+            let (row, fraction) = ((scaled >> 32) as i32, (scaled as u32 >> 1) as i32);
+            let (share, alias) = (noise.get(row, 0)?, noise.get(row, 1)?);
+            let drawn = std::hint::select_unpredictable(fraction < share, row, alias);
+            if drawn != target {
+                step.visit(outputs.row(drawn)?, false, false);
+            }
+        }
+    }
+    step.flush();
     Ok(())
 }

@@ -5,14 +5,14 @@
 //! A row that comes twice starts a new group, which keeps the result that of one row after another.
 
 use std::marker::PhantomData;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
 
 use ndkeel_ops::aggregate::SATURATION;
 
 use crate::math::exp;
 use crate::memory::scratch::Scratch;
 use crate::simd::cache::prefetch;
-use crate::simd::{Simd, Vector};
+use crate::simd::{Floats, Simd};
 
 /// The most rows of a group. It is a whole number of vectors.
 pub(super) const GROUP: usize = 8;
@@ -20,9 +20,10 @@ pub(super) const GROUP: usize = 8;
 /// Beyond this many elements of a row, the processor's own prefetcher has caught on.
 const PREFETCHED: usize = 128;
 
-/// Every unsafe method needs rows of the job's tables. With `DENSE` they are contiguous, and other
-/// threads use them only if the level's vectors [may be shared](Vector::SHARES). Otherwise each
-/// element is a relaxed atomic.
+/// The span of a row of a table, which other threads may be writing.
+type Row<'a> = &'a [AtomicU32];
+
+/// With `DENSE`, rows are contiguous.
 pub(super) struct Update<'a, S, const DENSE: bool> {
     width: usize,
     /// The distance between a row's elements in the input table, and in the output table.
@@ -33,14 +34,14 @@ pub(super) struct Update<'a, S, const DENSE: bool> {
     h: &'a mut [f32],
     e: &'a mut [f32],
     waiting: usize,
-    rows: [*mut f32; GROUP],
+    rows: [Row<'a>; GROUP],
     labels: [f32; GROUP],
     is_node: [bool; GROUP],
     marker: PhantomData<S>,
 }
 
 impl<'a, S: Simd, const DENSE: bool> Update<'a, S, DENSE> {
-    const LANES: usize = S::F32::LANES;
+    const LANES: usize = Floats::<S>::LANES;
 
     #[inline(always)]
     pub(super) fn new(
@@ -51,7 +52,7 @@ impl<'a, S: Simd, const DENSE: bool> Update<'a, S, DENSE> {
         mut scratch: Scratch<'a>,
     ) -> Self {
         let [h, e] = [(); 2].map(|()| scratch.take(width.next_multiple_of(Self::LANES)));
-        let (rows, labels, is_node) = ([std::ptr::null_mut(); GROUP], [0.0; GROUP], [false; GROUP]);
+        let (rows, labels, is_node) = ([&[][..]; GROUP], [0.0; GROUP], [false; GROUP]);
         Self {
             width,
             strides,
@@ -69,31 +70,18 @@ impl<'a, S: Simd, const DENSE: bool> Update<'a, S, DENSE> {
 
     /// The `n`-th vector of a row of `width`, with zeros past its end.
     #[inline(always)]
-    unsafe fn load(row: *mut f32, stride: isize, n: usize, width: usize) -> S::F32 {
-        let first = n * Self::LANES;
-        // SAFETY: the caller's, and no element past the width is touched.
-        unsafe {
-            if DENSE {
-                return S::F32::load_shared(row.add(first), width - first);
-            }
-            S::F32::from_fn(|lane| match first + lane < width {
-                true => f32::from_bits(atomic(row, stride, first + lane).load(Relaxed)),
-                false => 0.0,
-            })
+    fn load(row: Row<'_>, stride: isize, n: usize, width: usize) -> Floats<S> {
+        match DENSE {
+            true => Floats::load_shared(&row[..width][n * Self::LANES..]),
+            false => Floats::gather(|lane| element(row, stride, n * Self::LANES + lane, width)),
         }
     }
 
     #[inline(always)]
-    unsafe fn store(vector: S::F32, row: *mut f32, stride: isize, n: usize, width: usize) {
-        let first = n * Self::LANES;
-        // SAFETY: as in `load`.
-        unsafe {
-            if DENSE {
-                return vector.store_shared(row.add(first), width - first);
-            }
-            for (lane, column) in vector.lanes()[..Self::LANES].iter().zip(first..width) {
-                atomic(row, stride, column).store(lane.to_bits(), Relaxed);
-            }
+    fn store(vector: Floats<S>, row: Row<'_>, stride: isize, n: usize, width: usize) {
+        match DENSE {
+            true => vector.store_shared(&row[..width][n * Self::LANES..]),
+            false => vector.scatter(|lane| element(row, stride, n * Self::LANES + lane, width)),
         }
     }
 
@@ -105,13 +93,10 @@ impl<'a, S: Simd, const DENSE: bool> Update<'a, S, DENSE> {
 
     /// Adds an input row to `h`.
     #[inline(always)]
-    pub(super) unsafe fn gather(&mut self, row: *mut f32) {
+    pub(super) fn gather(&mut self, row: Row<'a>) {
         for (n, h) in self.h.chunks_exact_mut(Self::LANES).enumerate() {
-            // SAFETY: the caller's, and the chunk is one vector.
-            unsafe {
-                let term = Self::load(row, self.strides[0], n, self.width);
-                term.add(S::F32::load(h.as_ptr())).store(h.as_mut_ptr());
-            }
+            let term = Self::load(row, self.strides[0], n, self.width);
+            term.add(Floats::<S>::load(h)).store(h);
         }
     }
 
@@ -125,26 +110,24 @@ impl<'a, S: Simd, const DENSE: bool> Update<'a, S, DENSE> {
 
     /// Adds `e` to an input row.
     #[inline(always)]
-    pub(super) unsafe fn scatter(&self, row: *mut f32) {
+    pub(super) fn scatter(&self, row: Row<'a>) {
         let (stride, width) = (self.strides[0], self.width);
         for (n, e) in self.e.chunks_exact(Self::LANES).enumerate() {
-            // SAFETY: as in `gather`.
-            unsafe {
-                let sum = Self::load(row, stride, n, width).add(S::F32::load(e.as_ptr()));
-                Self::store(sum, row, stride, n, width);
-            }
+            let sum = Self::load(row, stride, n, width).add(Floats::<S>::load(e));
+            Self::store(sum, row, stride, n, width);
         }
     }
 
     /// Trains on an output row, now or at the next [`flush`](Self::flush).
     #[inline(always)]
-    pub(super) unsafe fn visit(&mut self, row: *mut f32, label: bool, is_node: bool) {
+    pub(super) fn visit(&mut self, row: Row<'a>, label: bool, is_node: bool) {
         if DENSE {
-            prefetch(row.cast(), 0..self.width.min(PREFETCHED) * size_of::<f32>());
+            prefetch(row.as_ptr().cast(), 0..self.width.min(PREFETCHED) * size_of::<f32>());
         }
-        if self.waiting == GROUP || self.rows[..self.waiting].contains(&row) {
-            // SAFETY: the caller's, for every row that waits.
-            unsafe { self.flush() };
+        if self.waiting == GROUP
+            || self.rows[..self.waiting].iter().any(|it| it.as_ptr() == row.as_ptr())
+        {
+            self.flush();
         }
         let k = self.waiting;
         (self.rows[k], self.labels[k], self.is_node[k]) = (row, f32::from(label), is_node);
@@ -152,18 +135,15 @@ impl<'a, S: Simd, const DENSE: bool> Update<'a, S, DENSE> {
     }
 
     #[inline(always)]
-    pub(super) unsafe fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         let (stride, width) = (self.strides[1], self.width);
         let (count, mut dots) = (std::mem::take(&mut self.waiting), [0.0; GROUP]);
         for (dot, &row) in dots.iter_mut().zip(&self.rows[..count]) {
-            // SAFETY: as in `gather`.
-            unsafe {
-                let mut sum = S::F32::zero();
-                for (n, h) in self.h.chunks_exact(Self::LANES).enumerate() {
-                    sum = Self::load(row, stride, n, width).mul_add(S::F32::load(h.as_ptr()), sum);
-                }
-                *dot = sum.sum();
+            let mut sum = Floats::<S>::splat(0.0);
+            for (n, h) in self.h.chunks_exact(Self::LANES).enumerate() {
+                sum = Self::load(row, stride, n, width).mul_add(Floats::<S>::load(h), sum);
             }
+            *dot = sum.sum();
         }
 
         let mut gains = [0.0; GROUP];
@@ -181,25 +161,21 @@ impl<'a, S: Simd, const DENSE: bool> Update<'a, S, DENSE> {
 
         let vectors = self.h.chunks_exact(Self::LANES).zip(self.e.chunks_exact_mut(Self::LANES));
         for (n, (h, e)) in vectors.enumerate() {
-            // SAFETY: as in `gather`.
-            unsafe {
-                let (h, mut sum) = (S::F32::load(h.as_ptr()), S::F32::load(e.as_ptr()));
-                for (&row, &gain) in self.rows[..kept].iter().zip(&gains) {
-                    let (w, gain) = (Self::load(row, stride, n, width), S::F32::splat(gain));
-                    sum = gain.mul_add(w, sum);
-                    if !self.infer {
-                        Self::store(gain.mul_add(h, w), row, stride, n, width);
-                    }
+            let (h, mut sum) = (Floats::<S>::load(h), Floats::<S>::load(e));
+            for (&row, &gain) in self.rows[..kept].iter().zip(&gains) {
+                let (w, gain) = (Self::load(row, stride, n, width), Floats::<S>::splat(gain));
+                sum = gain.mul_add(w, sum);
+                if !self.infer {
+                    Self::store(gain.mul_add(h, w), row, stride, n, width);
                 }
-                sum.store(e.as_mut_ptr());
             }
+            sum.store(e);
         }
     }
 }
 
-/// An element of a row that other threads may be writing.
 #[inline(always)]
-unsafe fn atomic<'a>(row: *mut f32, stride: isize, column: usize) -> &'a AtomicU32 {
-    // SAFETY: the caller passes an element of a table, which is aligned and writable.
-    unsafe { AtomicU32::from_ptr(row.offset(column as isize * stride).cast()) }
+fn element(row: Row<'_>, stride: isize, column: usize, width: usize) -> Option<&AtomicU32> {
+    let from_the_end = width.checked_sub(column + 1)?;
+    row.get(stride.unsigned_abs() * if stride < 0 { from_the_end } else { column })
 }

@@ -59,7 +59,7 @@ pub(crate) struct Loop {
 }
 
 impl Loop {
-    pub(super) fn of<S: Simd, M: Map>() -> Self {
+    pub(crate) fn of<S: Simd, M: Map>() -> Self {
         let size = |input: usize, size: usize| if input < M::ARITY { size as u8 } else { 0 };
         let (first, rest) = (size_of::<M::First>(), size_of::<M::Rest>());
         let sizes = [size(0, first), size(1, rest), size(2, rest), size_of::<M::Out>() as u8];
@@ -110,11 +110,16 @@ impl Loop {
         }
     }
 
-    /// [`call`](Self::call) for a loop of one input.
-    #[inline(always)]
-    pub(crate) unsafe fn unary(&self, out: *mut u8, from: *const u8, len: usize) {
-        // SAFETY: the caller's promise.
-        unsafe { self.call(out, [from; 3], len, 0) }
+    /// [`call`](Self::call) for slices, which it checks.
+    #[inline]
+    pub(crate) fn apply(&self, out: &mut [u8], from: [&[u8]; 3]) {
+        let (sizes, len) = (self.sizes(), out.len() >> self.sizes[3].trailing_zeros());
+        let fits = |bytes: &[u8], size: usize| {
+            size == 0 || bytes.len() == len * size && bytes.as_ptr().addr() & (size - 1) == 0
+        };
+        assert!(fits(out, sizes[3]) && (0..3).all(|n| fits(from[n], sizes[n])));
+        // SAFETY: that has been checked, and a `&mut` overlaps nothing.
+        unsafe { self.call(out.as_mut_ptr(), from.map(<[u8]>::as_ptr), len, 0) }
     }
 
     /// Runs a short loop as one full turn over copies, which spares every loop a scalar twin.
@@ -138,7 +143,7 @@ impl Loop {
 }
 
 /// The function of one lane that a loop is compiled around.
-pub(super) trait Map: 'static {
+pub(crate) trait Map: 'static {
     type First: Copy + Default;
     type Rest: Copy + Default;
     type Out: Copy + Default;
@@ -164,7 +169,7 @@ pub(super) trait Map: 'static {
 
 /// The result goes to a local array first, so the compiler need not fear that it overlaps an input.
 #[inline(always)]
-pub(super) fn each_lane<M: Map + ?Sized, const N: usize>(
+pub(crate) fn each_lane<M: Map + ?Sized, const N: usize>(
     a: &[M::First; N],
     b: &[M::Rest; N],
     c: &[M::Rest; N],

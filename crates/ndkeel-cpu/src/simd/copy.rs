@@ -4,7 +4,7 @@
 //! runs, and brings the rest through here, a small tile at a time.
 #![allow(unsafe_code)]
 
-use crate::simd::cache::LINE;
+use crate::simd::cache::{LINE, fence};
 use crate::simd::{Level, Simd, Vector, dispatch, multiversion};
 
 /// The side of the squares in which a transposition goes through registers.
@@ -37,7 +37,7 @@ impl Strided {
     }
 
     #[inline(always)]
-    fn at<T>(self, row: usize, column: usize) -> *mut T {
+    pub(crate) fn at<T>(self, row: usize, column: usize) -> *mut T {
         let offset = row as isize * self.down + column as isize * self.across;
         self.start.cast::<T>().wrapping_offset(offset)
     }
@@ -186,16 +186,32 @@ unsafe fn transpose<S: Simd, T: Copy>(to: *mut T, to_step: isize, from: *const T
     }
 }
 
-/// `write(to, from, bytes)`, for runs that do not overlap. [`fence`](crate::simd::cache::fence) must
-/// follow.
-pub(crate) type Streamer = unsafe fn(*mut u8, *const u8, usize);
+/// Copies that are written past the cache. They are complete when this is dropped.
+pub(crate) struct Streaming(unsafe fn(*mut u8, *const u8, usize));
 
-/// The level's copy that writes past the cache, if it has one.
-pub(crate) fn streamer(level: Level) -> Option<Streamer> {
-    fn streams<S: Simd>() -> bool {
-        S::STREAMED > 0
+impl Streaming {
+    /// If the level has such stores.
+    pub(crate) fn new(level: Level) -> Option<Self> {
+        fn streams<S: Simd>() -> bool {
+            S::STREAMED > 0
+        }
+        dispatch!(level, streams()).then(|| Self(stream(level)))
     }
-    dispatch!(level, streams()).then(|| stream(level))
+
+    /// # Safety
+    ///
+    /// Nothing touches `to` again before this is dropped.
+    #[inline]
+    pub(crate) unsafe fn copy(&self, to: &mut [u8], from: &[u8]) {
+        // SAFETY: both have that many bytes, and the rest is the caller's promise.
+        unsafe { (self.0)(to.as_mut_ptr(), from[..to.len()].as_ptr(), to.len()) }
+    }
+}
+
+impl Drop for Streaming {
+    fn drop(&mut self) {
+        fence();
+    }
 }
 
 multiversion! { narrow

@@ -1,0 +1,25 @@
+//! What gathers and scatters share: their indices, and the refusal of one that is out of range.
+
+use bytemuck::Pod;
+use ndkeel_core::{Error, error};
+
+pub(super) trait Index: Pod + Into<i64> {
+    /// The place along an axis that it stands for, or else itself.
+    #[inline(always)]
+    fn place(self, extent: usize) -> Result<usize, i64> {
+        let index = self.into();
+        if (index as u64) < extent as u64 {
+            return Ok(index as usize);
+        }
+        let wrapped = index.wrapping_add(extent as i64) as u64;
+        if wrapped < extent as u64 { Ok(wrapped as usize) } else { Err(index) }
+    }
+}
+
+impl Index for i32 {}
+impl Index for i64 {}
+
+#[cold]
+pub(super) fn out_of_range(index: i64, axis: usize, extent: usize) -> Error {
+    error!(IndexOutOfRange, "index {index} is out of range for axis {axis}, which has {extent}")
+}
