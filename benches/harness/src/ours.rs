@@ -33,13 +33,15 @@ impl Ours {
         for (n, node) in nodes.iter().enumerate() {
             if node.op == INPUT {
                 let (start, end) = node.data.context("an input has no data")?;
-                let x =
-                    rt.from_bytes(node.dtype.parse()?, &*node.shape, &work.payload[start..end])?;
-                values[n] = Some(if work.frozen.contains(&n) { x.freeze()? } else { x });
+                let bytes = &work.payload[start..end];
+                values[n] = Some(rt.from_bytes(node.dtype.parse()?, &*node.shape, bytes)?);
             } else if node.setup {
                 values[n] = Some(step(rt, node)(&values)?);
             } else {
                 steps.push((n, step(rt, node)));
+            }
+            if work.frozen.contains(&n) {
+                values[n] = values[n].take().map(|x| x.freeze()).transpose()?;
             }
         }
         let mut kept = vec![false; nodes.len()];

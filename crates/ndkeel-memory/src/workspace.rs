@@ -3,7 +3,7 @@
 //! A pass takes the same addresses as the last, and its memory has a known bound. Safety does not
 //! rest on scopes: a block that outlives its pass keeps its arena, and the workspace takes another.
 
-use std::{cell::RefCell, sync::Arc};
+use std::{cell::RefCell, ptr::NonNull, sync::Arc};
 
 use ndkeel_core::{Error, ErrorKind, Result};
 use parking_lot::Mutex;
@@ -212,5 +212,21 @@ impl Context {
             Ok(Some(workspace)) => workspace.block(bytes),
             _ => Block::imminent(self, bytes),
         }
+    }
+
+    /// A [scoped block](Self::scoped_block) on the host, every byte of which `write` must write.
+    /// Nobody has seen the block yet, which spares a borrow's atomic operations.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn written_block(
+        &self,
+        bytes: usize,
+        write: impl FnOnce(NonNull<[u8]>) -> Option<()>,
+    ) -> Option<Block> {
+        let block = self.scoped_block(bytes).ok()?;
+        block.allocate().ok()?;
+        write(NonNull::slice_from_raw_parts(block.host_ptr()?, bytes))?;
+        block.state().mark_first_written();
+        Some(block)
     }
 }

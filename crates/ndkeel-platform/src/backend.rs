@@ -35,7 +35,7 @@ pub trait Backend: Any + Debug + Send + Sync {
     /// Runs one supported job that has something to write.
     fn run(&self, call: &mut Invocation<'_>) -> Result<()>;
 
-    /// The kernel of a small elementwise job with a new output, to be kept for later calls with the
+    /// The kernel of a small elementwise job with a new output on the host, to be kept for later calls with the
     /// same dtypes and layouts. It may hold no block.
     fn lower(&self, _job: &Job<'_>) -> Option<Box<dyn Lowered>> {
         None

@@ -4,7 +4,7 @@
 //! that finds its entry skips the shape rule and the lowering, and a plan skips the lowering. Each
 //! thread has its own table, so that a hit takes no lock.
 
-use std::{any::Any, cell::RefCell, sync::Arc};
+use std::{any::Any, cell::RefCell, ptr::NonNull, sync::Arc};
 
 use ndkeel_core::{DType, Layout, Result, View};
 use ndkeel_memory::Block;
@@ -15,15 +15,15 @@ const SLOTS: usize = 256;
 
 /// A kernel that is lowered for some dtypes and layouts, but for no blocks in particular.
 pub trait Lowered: Any {
-    /// Runs it. It must check that the blocks are large enough.
-    fn run(&mut self, blocks: &Borrowed<'_>) -> Result<()>;
+    /// Runs it. If a block is too small or anything else fails, the call is made the ordinary way.
+    fn run(&mut self, blocks: &Borrowed<'_>) -> Option<()>;
 }
 
-/// The inputs of a call and its new output, all allocated and borrowed. Only the executor makes one.
+/// The borrowed inputs of a call on the host, and its new output. Only the executor makes one.
 #[derive(Debug)]
 pub struct Borrowed<'a> {
     pub(crate) inputs: &'a [Input<'a>],
-    pub(crate) output: &'a Block,
+    pub(crate) output: NonNull<[u8]>,
 }
 
 impl<'a> Borrowed<'a> {
@@ -33,9 +33,9 @@ impl<'a> Borrowed<'a> {
         self.inputs.iter().map(|input| input.block)
     }
 
-    /// The block that must be written, every byte of it.
+    /// The bytes that must all be written.
     #[inline]
-    pub fn output(&self) -> &'a Block {
+    pub fn output(&self) -> NonNull<[u8]> {
         self.output
     }
 }

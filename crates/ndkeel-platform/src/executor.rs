@@ -98,45 +98,29 @@ impl Executor {
         self.run_keyed(job, None, None).map_err(|error| job.blame(error))
     }
 
+    /// [`call`](Self::call) with no arguments, if its kernel has been kept and nothing fails.
+    #[inline(always)]
+    pub fn repeat(&self, op: Op, inputs: &[Input<'_>]) -> Option<(Block, DType, Arc<Layout>)> {
+        self.key(op, inputs, Args::NONE)?.find(|cache::Entry { dtype, layout, kernel, .. }| {
+            let (kernel, context) = (kernel.as_mut()?, inputs.first()?.block.context());
+            inputs.iter().all(|it| it.block.context() == self.backend.context()).then_some(())?;
+            let _borrow = Borrow::take(inputs.iter().map(|it| (it.block, Access::Read))).ok()?;
+            let write = |output| kernel.run(&Borrowed { inputs, output });
+            let output = context.written_block(layout.view().len() * dtype.size(), write)?;
+            Some((output, *dtype, layout.clone()))
+        })
+    }
+
     /// Runs an op into a new block, and gives that with its dtype and layout.
-    #[inline]
     pub fn call(
         &self,
         op: Op,
         inputs: &[Input<'_>],
         args: Args<'_>,
     ) -> Result<(Block, DType, Arc<Layout>)> {
-        let key = self.key(op, inputs, args);
-        let known = key.and_then(|key| {
-            key.find(|cache::Entry { dtype, layout, kernel, .. }| {
-                let kernel = kernel.as_mut()?;
-                // Whatever fails here fails again below, with a message that names the call.
-                let mut run = || {
-                    let context = self.backend.context();
-                    inputs
-                        .iter()
-                        .try_for_each(|input| context.ensure_same(input.block.context()))?;
-                    let output = context.scoped_block(layout.view().len() * dtype.size())?;
-                    let reads = inputs.iter().map(|input| (input.block, Access::Read));
-                    let borrow = Borrow::take(reads.chain([(&output, Access::Overwrite)]))?;
-                    kernel.run(&Borrowed { inputs, output: &output })?;
-                    borrow.commit();
-                    Ok::<_, ndkeel_core::Error>(output)
-                };
-                Some((run().ok()?, *dtype, layout.clone()))
-            })
-        });
-        known.map_or_else(|| self.check_and_call(op, inputs, args, key), Ok)
-    }
-
-    #[inline(never)]
-    fn check_and_call(
-        &self,
-        op: Op,
-        inputs: &[Input<'_>],
-        args: Args<'_>,
-        key: Option<cache::Key>,
-    ) -> Result<(Block, DType, Arc<Layout>)> {
+        if let Some(result) = args.is_empty().then(|| self.repeat(op, inputs)).flatten() {
+            return Ok(result);
+        }
         let arrays = arrays(inputs)?;
         let call = Call::new(op, &arrays, args, Some(&*self.registry))?;
         let (dtype, layout) =
@@ -146,8 +130,9 @@ impl Executor {
         let outputs = [Array::new(&block, dtype, layout.view())?];
         let job = call.job(&outputs)?;
         self.run(&job)?;
-        key.into_iter()
-            .for_each(|key| key.offer(inputs, dtype, &layout, || self.backend.lower(&job)));
+        if let Some(key) = self.key(op, inputs, args) {
+            key.offer(inputs, dtype, &layout, || self.backend.lower(&job));
+        }
         drop(job);
         Ok((block, dtype, layout))
     }

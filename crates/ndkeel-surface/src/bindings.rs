@@ -19,18 +19,18 @@ struct Used {
     dtype: Option<DType>,
     mixed: bool,
     written: bool,
-    /// The id of the root block.
+    /// The id of the root block, and whether the jobs use that through another buffer too.
     root: u64,
+    aliased: bool,
+    /// Its new block, and how many elements its values move by.
+    pending: Option<(Block, isize)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Bindings {
     /// For each buffer, once there has been a binding.
     used: Vec<Used>,
-    /// How many buffers the jobs use of each root.
-    windows: AHashMap<u64, usize>,
-    /// The new block of each buffer, and how many elements its values move by.
-    pending: AHashMap<usize, (Block, isize)>,
+    pending: bool,
 }
 
 impl Bindings {
@@ -44,26 +44,26 @@ impl Bindings {
         if self.used.is_empty() {
             self.survey(graph);
         }
-        let (used, own) = (&self.used[buffer], old.view.span());
-        let alone = self.windows.get(&used.root).is_none_or(|&windows| windows <= 1);
-        ensure!(alone, Overlap, "the plan also uses {old} through another block");
+        let (used, own) = (&mut self.used[buffer], old.view.span());
+        ensure!(!used.aliased, Overlap, "the plan also uses {old} through another block");
         let inside = used.span.as_ref().is_none_or(|it| own.start <= it.start && it.end <= own.end);
         let part = inside && !used.mixed && used.dtype.is_none_or(|dtype| dtype == old.dtype);
         ensure!(part, Overlap, "the plan uses more of the block than this {old}");
         new.block.allocate()?;
         let shift = new.view.offset() as isize - old.view.offset() as isize;
-        self.pending.insert(buffer, (new.block.clone(), shift));
+        (used.pending, self.pending) = (Some((new.block.clone(), shift)), true);
         Ok(())
     }
 
     fn survey(&mut self, graph: &Graph) {
         self.used = vec![Used::default(); graph.blocks.len()];
+        let mut windows = AHashMap::<u64, usize>::new();
         for (value, written) in graph.nodes.iter().flat_map(|node| node.uses()) {
             let (used, typed, array) =
                 (&mut self.used[graph.buffer(value)], graph.typed(value), graph.array(value));
             if used.dtype.is_none() {
                 used.root = array.block.root().0;
-                *self.windows.entry(used.root).or_default() += 1;
+                *windows.entry(used.root).or_default() += 1;
             }
             used.mixed |= used.dtype.replace(array.dtype).is_some_and(|dtype| dtype != array.dtype);
             used.written |= written;
@@ -74,10 +74,11 @@ impl Bindings {
                 used.span = Some(known.start.min(span.start)..known.end.max(span.end));
             }
         }
+        self.used.iter_mut().for_each(|it| it.aliased = windows.get(&it.root) > Some(&1));
     }
 
     pub(crate) fn is_pending(&self) -> bool {
-        !self.pending.is_empty()
+        self.pending
     }
 
     /// Moves the graph to the new blocks and tells `changed` of each node that uses one, unless that
@@ -88,9 +89,9 @@ impl Bindings {
         accesses: &mut [(usize, Access)],
         changed: &mut dyn FnMut(usize),
     ) -> Result<()> {
-        let mut roots = AHashMap::new();
+        let mut roots = AHashMap::with_capacity(self.used.len());
         for (buffer, used) in self.used.iter().enumerate().filter(|it| it.1.dtype.is_some()) {
-            let block = self.pending.get(&buffer).map_or(&graph.blocks[buffer], |it| &it.0);
+            let block = used.pending.as_ref().map_or(&graph.blocks[buffer], |it| &it.0);
             let (recorded, written, shared) =
                 roots.entry(block.root().0).or_insert((used.root, false, false));
             (*written, *shared) = (*written | used.written, *shared | (*recorded != used.root));
@@ -101,23 +102,28 @@ impl Bindings {
             );
         }
         for typed in &mut graph.values {
-            let Some((_, shift)) = self.pending.get(&(typed.buffer as usize)) else { continue };
+            let Some((_, shift)) = &self.used[typed.buffer as usize].pending else { continue };
             let by = shift - graph.buffers[typed.buffer as usize].shift;
             // Only a value that no job uses can fall outside.
-            if let (None, Ok(layout)) = (&typed.free, Layout::clone(&typed.layout).shifted(by)) {
+            if by != 0
+                && typed.free.is_none()
+                && let Ok(layout) = Layout::clone(&typed.layout).shifted(by)
+            {
                 typed.layout = Layout::interned(layout.view());
             }
         }
         let rebound = |n: &usize| {
-            graph.nodes[*n].operands.iter().any(|&it| self.pending.contains_key(&graph.buffer(it)))
+            graph.nodes[*n].operands.iter().any(|&it| self.used[graph.buffer(it)].pending.is_some())
         };
         (0..graph.nodes.len()).filter(rebound).for_each(changed);
-        for (_, access) in accesses.iter_mut().filter(|it| self.pending.contains_key(&it.0)) {
+        for (_, access) in accesses.iter_mut().filter(|it| self.used[it.0].pending.is_some()) {
             *access = if *access == Access::Read { Access::Read } else { Access::Write };
         }
-        for (buffer, (block, shift)) in self.pending.drain() {
-            (graph.blocks[buffer], graph.buffers[buffer].shift) = (block, shift);
+        for (buffer, used) in self.used.iter_mut().enumerate() {
+            let Some(new) = used.pending.take() else { continue };
+            (graph.blocks[buffer], graph.buffers[buffer].shift) = new;
         }
+        self.pending = false;
         Ok(())
     }
 }

@@ -22,7 +22,7 @@ impl Runtime {
         self.dispatch(op, &inputs.iter().map(|it| it.input()).collect::<Few<_>>(), args, None)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn dispatch(
         &self,
         op: Op,
@@ -30,10 +30,26 @@ impl Runtime {
         args: Args<'_>,
         out: Option<&Tensor>,
     ) -> Result<Tensor> {
+        // The commonest calls, with their numbers of operands known to the compiler.
+        let repeated = match (inputs, out.is_none() && args.is_empty()) {
+            (&[Input::Tensor(x)], true) => self.repeat(op, [x]),
+            (&[Input::Tensor(a), Input::Tensor(b)], true) => self.repeat(op, [a, b]),
+            _ => None,
+        };
+        if let Some(result) = repeated {
+            return Ok(result);
+        }
         match out {
             None if op.updates() == 0 => self.submit(op, inputs, args, &[]),
             _ => self.overwrite(op, inputs, args, out),
         }
+    }
+
+    fn repeat<const N: usize>(&self, op: Op, inputs: [&Tensor; N]) -> Option<Tensor> {
+        let plain = inputs.iter().all(|it| it.is_settled() && it.dtype == inputs[0].dtype);
+        (plain && !recording::is_on()).then_some(())?;
+        let (block, dtype, layout) = self.executor().repeat(op, &inputs.map(Tensor::operand))?;
+        Some(Tensor::new(self, block, dtype, SharedLayout::Fixed(layout)))
     }
 
     /// Chooses the tensors that an op overwrites, and copies first any input that they could change
@@ -78,7 +94,6 @@ impl Runtime {
     }
 
     /// Runs or records an op that writes `outputs`, or else a new tensor.
-    #[inline]
     fn submit(
         &self,
         op: Op,

@@ -153,8 +153,12 @@ fn matmuls(rows: &mut Rows) {
     }
 }
 
-fn linear(w: &mut Work, height: usize, dtype: DType, weight: [usize; 2]) {
-    let (x, weight) = (w.floats([height, weight[1]]), w.input(dtype, weight, -1.0..1.0));
+/// The weight is rounded to one dtype and stored as another.
+fn linear(w: &mut Work, height: usize, [rounded, stored]: [DType; 2], weight: [usize; 2]) {
+    let (x, mut weight) = (w.floats([height, weight[1]]), w.input(rounded, weight, -1.0..1.0));
+    if stored != rounded {
+        weight = w.view("astype", args![weight, stored]);
+    }
     let weight = w.freeze(weight);
     w.keep("linear", args![x, weight]);
 }
@@ -166,20 +170,17 @@ fn linears(rows: &mut Rows) {
     let targets = &[("pytorch", 1.2), ("candle", 1.2), ("openblas", 1.0)];
     for (height, weight) in [(1, LAYER), (8, LAYER), (32, LAYER), (128, LAYER), (1, VOCABULARY)] {
         let name = format!("linear/{height}x{}x{}", weight[1], weight[0]);
-        rows.add(name, Eager, targets, move |w| linear(w, height, F32, weight));
+        rows.add(name, Eager, targets, move |w| linear(w, height, [F32; 2], weight));
     }
     for half in [F16, BF16] {
         let name = format!("linear/1x768x50257/{half}");
         rows.custom(name, &[("float32", 1.6)], move |session, _| {
-            let [half, full] = [half, F32].map(|dtype| {
-                Ours::reference(
-                    &session.rt,
-                    &mut Work::new(Eager, |w| linear(w, 1, dtype, VOCABULARY)),
-                )
+            let [half, full] = [half, F32].map(|stored| {
+                let mut work = Work::new(Eager, |w| linear(w, 1, [half, stored], VOCABULARY));
+                Ours::reference(&session.rt, &mut work)
             });
             let (half, full) = (half?, full?);
-            // bfloat16 keeps eight bits of each weight, and the sums are about ten.
-            agree(&half.samples()?, &full.samples()?.concat(), 0.2)?;
+            agree(&half.samples()?, &full.samples()?.concat(), 0.0)?;
             Ok(vec![half.side(OURS), full.side("float32")])
         });
     }

@@ -21,7 +21,7 @@ use self::storage::Storage;
 pub use self::view::{HostView, HostViewMut};
 use crate::{
     Context, Segment,
-    borrow::{self, Hold, State},
+    borrow::{self, Hold, Lessee, State},
 };
 
 /// A run of bytes on one device. Clones share the bytes, and the last to go gives them back.
@@ -41,6 +41,7 @@ struct Node {
     parent: Option<Block>,
     offset: usize,
     state: State,
+    lessee: Lessee,
     storage: Storage,
     watchers: Mutex<Vec<Weak<dyn Watcher>>>,
 }
@@ -55,8 +56,9 @@ pub trait Watcher: Send + Sync + 'static {
 impl Block {
     #[inline]
     fn new(context: &Context, len: usize, state: State, storage: Storage) -> Self {
-        let (context, id, watchers) = (context.clone(), AtomicU64::new(0), Mutex::default());
-        Self(Arc::new(Node { context, len, id, parent: None, offset: 0, state, storage, watchers }))
+        let (context, (id, parent, offset, lessee, watchers)) =
+            (context.clone(), Default::default());
+        Self(Arc::new(Node { context, len, id, parent, offset, state, lessee, storage, watchers }))
     }
 
     #[inline]
@@ -229,6 +231,7 @@ impl Block {
             parent: Some(self.root_block().clone()),
             offset: self.offset() + offset,
             state: State::new(false),
+            lessee: Lessee::default(),
             storage: Storage::default(),
             watchers: Mutex::default(),
         })))
@@ -268,6 +271,11 @@ impl Block {
     #[inline]
     pub(crate) fn state(&self) -> &State {
         &self.root_block().0.state
+    }
+
+    #[inline]
+    pub(crate) fn lessee(&self) -> &Lessee {
+        &self.root_block().0.lessee
     }
 
     pub(crate) fn is_unique(&mut self) -> bool {

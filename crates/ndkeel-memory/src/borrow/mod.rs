@@ -18,7 +18,7 @@ use self::{
     state::Refusal,
 };
 pub(crate) use self::{
-    monitor::Monitor,
+    monitor::{Lessee, Monitor},
     state::{Hold, State},
 };
 use crate::{Block, sync::DEPTH};

@@ -4,6 +4,8 @@
 //! Whoever runs into one comes here and *recalls* it, for that block alone, so that a launch has to
 //! take only the blocks that somebody else has used since the last.
 
+use std::collections::hash_map::Entry;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError};
 
 use ahash::AHashMap;
@@ -29,15 +31,19 @@ pub(super) struct Table {
     /// In order of arrival.
     waiters: Vec<Waiter>,
     leases: AHashMap<u64, Lease>,
-    /// For each root, the leases that name it and the index of its claim in each.
-    lessees: AHashMap<usize, SmallVec<[(u64, usize); 1]>>,
+    /// The leases that name each root, besides its own [`Lessee`].
+    lessees: AHashMap<usize, SmallVec<[u64; 2]>>,
     last_ticket: u64,
 }
 
-#[derive(Clone, Copy)]
+/// One lease that names a root, or zero. Most roots have no other, and so are in no map. The table's
+/// lock guards it.
+#[derive(Default)]
+pub(crate) struct Lessee(AtomicU64);
+
 struct Waiter {
     ticket: u64,
-    root: usize,
+    root: Block,
     hold: Hold,
 }
 
@@ -69,8 +75,11 @@ impl Lease {
 impl Table {
     pub(super) fn add_lease(&mut self, claims: Arc<[Claim<Block>]>) -> u64 {
         let ticket = self.ticket();
-        for (index, claim) in claims.iter().enumerate() {
-            self.lessees.entry(claim.root.key()).or_default().push((ticket, index));
+        for Claim { root, .. } in claims.iter() {
+            match root.lessee().0.load(Relaxed) {
+                0 => root.lessee().0.store(ticket, Relaxed),
+                _ => self.lessees.entry(root.key()).or_default().push(ticket),
+            }
         }
         let (held, missing) = (vec![false; claims.len()], (0..claims.len()).collect());
         self.leases.insert(ticket, Lease { claims, held, missing, running: false });
@@ -85,11 +94,14 @@ impl Table {
     pub(super) fn remove_lease(&mut self, ticket: u64) {
         let Some(mut lease) = self.leases.remove(&ticket) else { return };
         lease.give_up_all();
-        for root in lease.claims.iter().map(|claim| claim.root.key()) {
-            let lessees = self.lessees.entry(root).or_default();
-            lessees.retain(|lessee| lessee.0 != ticket);
-            if lessees.is_empty() {
-                self.lessees.remove(&root);
+        for Claim { root, .. } in lease.claims.iter() {
+            if root.lessee().0.load(Relaxed) == ticket {
+                root.lessee().0.store(0, Relaxed);
+            } else if let Entry::Occupied(mut others) = self.lessees.entry(root.key()) {
+                others.get_mut().retain(|other| *other != ticket);
+                if others.get().is_empty() {
+                    others.remove();
+                }
             }
         }
     }
@@ -99,10 +111,14 @@ impl Table {
         self.last_ticket
     }
 
-    /// Releases every idle lease on the waiter's root that is in its way.
-    fn recall(&mut self, waiter: Waiter) {
-        for &(ticket, index) in self.lessees.get(&waiter.root).into_iter().flatten() {
+    /// Releases every idle lease that is in the way of the `n`-th waiter.
+    fn recall(&mut self, n: usize) {
+        let waiter = &self.waiters[n];
+        let (first, key) = (waiter.root.lessee().0.load(Relaxed), waiter.root.key());
+        let others = self.lessees.get(&key).into_iter().flatten().copied();
+        for ticket in others.chain((first != 0).then_some(first)) {
             let lease = self.leases.get_mut(&ticket).expect("lessees are removed with the lease");
+            let index = lease.claims.partition_point(|claim| claim.root.key() < key);
             if !lease.running && (waiter.hold.is_exclusive() || lease.claims[index].writes()) {
                 lease.give_up(index);
             }
@@ -120,10 +136,7 @@ impl Monitor {
     /// that launches in a loop would always get in first.
     pub(super) fn wake(&self, mut table: MutexGuard<'_, Table>) {
         if !table.waiters.is_empty() {
-            for index in 0..table.waiters.len() {
-                let waiter = table.waiters[index];
-                table.recall(waiter);
-            }
+            (0..table.waiters.len()).for_each(|n| table.recall(n));
             self.changed.notify_all();
         }
     }
@@ -131,13 +144,13 @@ impl Monitor {
     /// Takes a hold in its turn. If the thread may not wait, it takes it out of turn or not at all.
     pub(super) fn queue(&self, block: &Block, hold: Hold, may_wait: bool) -> Result<(), Refusal> {
         let mut table = self.lock();
-        let me = Waiter { ticket: table.ticket(), root: block.key(), hold };
-        table.waiters.push(me);
+        let (ticket, place) = (table.ticket(), table.waiters.len());
+        table.waiters.push(Waiter { ticket, root: block.clone(), hold });
         block.state().set_queued(true);
-        table.recall(me);
+        table.recall(place);
         let outcome = loop {
-            let first = table.waiters.iter().find(|waiter| waiter.root == me.root);
-            let my_turn = first.is_some_and(|first| first.ticket == me.ticket);
+            let first = table.waiters.iter().find(|waiter| waiter.root.same_root(block));
+            let my_turn = first.is_some_and(|first| first.ticket == ticket);
             match block.state().try_hold(hold, my_turn || !may_wait) {
                 Err(Refusal::Wait) if may_wait => {
                     table = self.changed.wait(table).unwrap_or_else(PoisonError::into_inner);
@@ -145,8 +158,8 @@ impl Monitor {
                 outcome => break outcome,
             }
         };
-        table.waiters.retain(|waiter| waiter.ticket != me.ticket);
-        block.state().set_queued(table.waiters.iter().any(|waiter| waiter.root == me.root));
+        table.waiters.retain(|waiter| waiter.ticket != ticket);
+        block.state().set_queued(table.waiters.iter().any(|waiter| waiter.root.same_root(block)));
         self.wake(table);
         outcome
     }

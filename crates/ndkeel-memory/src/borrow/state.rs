@@ -1,6 +1,6 @@
 //! A root block's state in one atomic word, so that one compare-and-swap checks it and borrows it.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use crate::sync::AtomicU64;
 
@@ -87,6 +87,12 @@ impl State {
     /// The caller holds the root exclusively.
     pub(crate) fn mark_initialized(&self) {
         self.0.fetch_or(INITIALIZED, AcqRel);
+    }
+
+    /// As [`mark_initialized`](Self::mark_initialized), for a new root that nobody else has seen.
+    #[inline]
+    pub(crate) fn mark_first_written(&self) {
+        self.0.store(INITIALIZED, Release);
     }
 
     /// The caller holds the root, so that nobody is writing it.

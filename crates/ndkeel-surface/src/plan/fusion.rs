@@ -53,6 +53,11 @@ struct Fuser<'a> {
 }
 
 pub(super) fn fuse(graph: &mut Graph, usage: &[Usage], max_arrays: usize) {
+    // Only these can make `Fuser::add` find that a chain pays.
+    let may_pay = |node: &Node| node.effect || graph.array(node.operands[0]).view.len() >= LARGE;
+    if !(usage.iter().any(|it| it.intermediate) || graph.nodes.iter().any(may_pay)) {
+        return;
+    }
     let (len, max_arrays) = (graph.nodes.len(), max_arrays.min(Chain::MAX_STEPS));
     let (open, groups, users) =
         (vec![false; len], vec![None; len], vec![Users::default(); usage.len()]);

@@ -40,7 +40,7 @@ pub(super) fn assign(graph: &Graph, usage: &[Usage], mut heads: AHashMap<usize, 
     let least = if graph.context.is_host() { LEAST_ROOM } else { LEAST_DEVICE_ROOM };
     let mut room = Room([(0, peak(&lives).max(least))].into());
     let (mut hazards, mut waves) = (vec![Hazards::default(); usage.len()], Vec::new());
-    let in_order = lives.clone();
+    let (in_order, mut own) = (lives.clone(), Vec::new());
     for (node, n) in graph.nodes.iter().zip(0..) {
         let tracked = || node.uses().filter(|it| usage[graph.buffer(it.0)].written);
         let root = |value| usage[graph.buffer(value)].root as usize;
@@ -49,8 +49,8 @@ pub(super) fn assign(graph: &Graph, usage: &[Usage], mut heads: AHashMap<usize, 
         };
         let mut wave = tracked().map(earliest).max().unwrap_or(0);
 
-        let mut own: smallvec::SmallVec<[_; 4]> =
-            node.operands.iter().filter_map(|&it| life_of[graph.buffer(it)]).collect();
+        own.clear();
+        own.extend(node.operands.iter().filter_map(|&it| life_of[graph.buffer(it)]));
         own.sort_unstable();
         own.dedup();
         for life in own.iter().map(|&k| in_order[k as usize]).filter(|life| life.first == n) {
@@ -66,7 +66,7 @@ pub(super) fn assign(graph: &Graph, usage: &[Usage], mut heads: AHashMap<usize, 
         for (value, written) in tracked() {
             touched(graph, value, |it| hazards[root(value)].note(it, written, wave));
         }
-        for (life, then) in own.into_iter().map(|k| (k as usize, in_order[k as usize])) {
+        for (life, then) in own.iter().map(|&k| (k as usize, in_order[k as usize])) {
             let life = &mut lives[life];
             *life = if then.first == n {
                 Life { first: wave, last: wave, ..then }

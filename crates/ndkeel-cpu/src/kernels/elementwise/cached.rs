@@ -1,8 +1,7 @@
 //! A small elementwise kernel that is lowered once, and then moved from blocks to blocks.
 #![allow(unsafe_code)]
 
-use ndkeel_core::{DType, Layout, Result, ensure};
-use ndkeel_memory::Block;
+use ndkeel_core::{DType, Layout};
 use ndkeel_platform::{Borrowed, Lowered};
 use ndkeel_surface::Job;
 
@@ -33,6 +32,8 @@ struct Place {
     /// The bytes of a block before the element whose indices are all zero, and up to its last.
     skipped: usize,
     end: usize,
+    /// The bits that an address may not have.
+    misaligned: usize,
 }
 
 impl Cached {
@@ -61,6 +62,7 @@ impl Cached {
                 dtype,
                 layout,
                 skipped: array.view().offset() * dtype.size(),
+                misaligned: dtype.size() - 1,
                 end: array.bytes().end,
             }
         });
@@ -89,23 +91,19 @@ impl Cached {
 }
 
 impl Lowered for Cached {
-    fn run(&mut self, blocks: &Borrowed<'_>) -> Result<()> {
-        let start = |place: &Place, block: &Block| {
-            let aligned = |it: &*mut u8| it.addr() & (place.dtype.size() - 1) == 0;
-            let start = block.host_ptr().map(|it| it.as_ptr()).filter(aligned);
-            start.filter(|_| place.end <= block.len()).map(|it| Ptr(it.wrapping_add(place.skipped)))
-        };
-        let (output, inputs) = self.operands.split_last().expect("a job has an output");
-        let out = start(output, blocks.output()).filter(|_| output.end == blocks.output().len());
-        let (mut starts, mut fit) = ([out.unwrap_or(Ptr(std::ptr::null_mut())); 4], out.is_some());
-        for ((slot, place), block) in starts.iter_mut().zip(inputs).zip(blocks.inputs()) {
-            fit &= start(place, block).map(|start| *slot = start).is_some();
+    fn run(&mut self, blocks: &Borrowed<'_>) -> Option<()> {
+        let ((output, inputs), out) = (self.operands.split_last()?, blocks.output());
+        let (mut starts, mut misfit) = ([Ptr(out.cast().as_ptr()); 4], out.len() != output.end);
+        misfit |=
+            out.addr().get() & output.misaligned != 0 || inputs.len() != blocks.inputs().len();
+        for ((start, place), block) in starts.iter_mut().zip(inputs).zip(blocks.inputs()) {
+            let first = block.host_ptr()?.as_ptr();
+            misfit |= first.addr() & place.misaligned != 0 || place.end > block.len();
+            *start = Ptr(first.wrapping_add(place.skipped));
         }
-        ensure!(
-            fit && inputs.len() == blocks.inputs().len(),
-            Shape,
-            "an operand does not fit its block"
-        );
+        if misfit {
+            return None;
+        }
         // SAFETY: the blocks are borrowed, and hold the layouts that the kernel was lowered for. The
         // output is new, so it overlaps nothing.
         unsafe {
@@ -114,10 +112,10 @@ impl Lowered for Cached {
                 Form::Tiled(tiled, scratch) => {
                     tiled.move_to(&starts);
                     let (parts, shared) = (tiled.phase(0).parts, scratch.ptr());
-                    tiled.run(0, Parts::new(0..parts), scratch.scratch(shared))?;
+                    tiled.run(0, Parts::new(0..parts), scratch.scratch(shared)).ok()?;
                 }
             }
         }
-        Ok(())
+        Some(())
     }
 }
