@@ -6,58 +6,29 @@ use std::path::Path;
 const SOURCE: &str = "crates/ndkeel-cpu/src";
 
 /// Its modules, from the bottom up. Each may use only itself and those before it.
-const LAYERS: [&str; 8] =
-    ["simd", "math", "loops", "memory", "pool", "kernels", "schedule", "backend"];
+const LAYERS: [&str; 9] =
+    ["simd", "math", "loops", "memory", "micro", "pool", "kernels", "schedule", "backend"];
 
 /// What only the SIMD layer may name.
 const INTRINSICS: [&str; 6] = ["::arch", "target_feature", "asm!", "avx2::", "avx512::", "neon::"];
 
-/// The files and folders that may have `unsafe`. An op's own arithmetic belongs outside them.
+/// The files and folders that may have `unsafe`. No op's own code is among them.
 const UNSAFE: [&[&str]; 5] = [
-    // Instructions, and the innermost loops over raw addresses.
+    // Instructions, and the innermost loops.
+    &["simd", "micro"],
+    // What checks a kernel's access to its operands, and keeps it.
+    &["memory"],
+    // The threads, and those that know a job's blocks to be borrowed.
+    &["pool.rs", "schedule", "backend.rs"],
+    // What runs elementwise loops, whose output may be one of their inputs.
     &[
-        "simd",
-        "loops/copy.rs",
-        "loops/fold.rs",
-        "loops/map.rs",
-        "loops/accuracy.rs",
-        "kernels/dense/micro",
-    ],
-    &["memory/operand.rs", "memory/port.rs", "memory/rows.rs"],
-    // Those that know a job's blocks to be borrowed.
-    &["pool.rs", "schedule/machine.rs", "schedule/program.rs", "schedule/tasks.rs", "backend.rs"],
-    // The contract of a kernel, and the kernels that cut operands into parts.
-    &[
-        "kernels/kernel.rs",
-        "kernels/generate.rs",
-        "kernels/offsets.rs",
-        "kernels/lines/driver.rs",
-        "kernels/reduce/driver.rs",
-        "kernels/moves/band.rs",
-        "kernels/moves/copies.rs",
-        "kernels/moves/indexed.rs",
-        "kernels/word2vec",
         "kernels/elementwise/cached.rs",
-        "kernels/elementwise/composite.rs",
         "kernels/elementwise/direct.rs",
         "kernels/elementwise/registers.rs",
         "kernels/elementwise/tiled.rs",
     ],
-    // Products, which block raw matrices for the caches.
-    &[
-        "kernels/dense/attention.rs",
-        "kernels/dense/conv.rs",
-        "kernels/dense/depthwise.rs",
-        "kernels/dense/filters.rs",
-        "kernels/dense/frozen.rs",
-        "kernels/dense/matmul.rs",
-        "kernels/dense/matrix.rs",
-        "kernels/dense/output.rs",
-        "kernels/dense/product.rs",
-        "kernels/dense/stencil.rs",
-        "kernels/dense/tests.rs",
-        "kernels/dense/winograd.rs",
-    ],
+    // A test that stands in for the scheduler.
+    &["kernels/dense/tests.rs"],
 ];
 
 /// What is wrong with a file, given its path from the root.

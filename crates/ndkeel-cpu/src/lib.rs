@@ -35,6 +35,8 @@ mod loops;
 
 mod memory;
 
+mod micro;
+
 mod pool;
 
 mod kernels;

@@ -2,6 +2,7 @@
 
 mod dense;
 pub(crate) mod elementwise;
+mod frozen;
 mod generate;
 pub(crate) mod kernel;
 mod lines;

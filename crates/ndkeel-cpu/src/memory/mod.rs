@@ -1,5 +1,6 @@
 //! What a kernel reads and writes: operands, the ways to walk them, working memory and packed weights.
 
+pub(crate) mod grid;
 pub(crate) mod operand;
 pub(crate) mod port;
 pub(crate) mod reused;

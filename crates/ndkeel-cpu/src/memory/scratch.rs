@@ -69,15 +69,14 @@ impl Buffer {
 
     /// Lends the whole buffer to one call of a kernel.
     #[inline]
-    pub(crate) fn scratch(&mut self, shared: Ptr) -> Scratch<'_> {
-        Scratch { free: self.aligned(), shared }
+    pub(crate) fn scratch(&mut self) -> Scratch<'_> {
+        Scratch { free: self.aligned() }
     }
 }
 
 /// The memory of one call of a kernel. It holds whatever the last kernel left there.
 pub(crate) struct Scratch<'a> {
     free: &'a mut [u8],
-    shared: Ptr,
 }
 
 impl<'a> Scratch<'a> {
@@ -98,20 +97,9 @@ impl<'a> Scratch<'a> {
         }
     }
 
-    /// Cuts off `bytes` to serve as the shared memory, for a kernel that runs on this thread alone.
-    pub(crate) fn share(&mut self, bytes: usize) {
-        self.shared = Ptr(self.take::<u8>(bytes).as_mut_ptr());
-    }
-
     /// What is left, lent for a while.
     #[inline]
     pub(crate) fn rest(&mut self) -> Scratch<'_> {
-        Scratch { free: self.free, shared: self.shared }
-    }
-
-    /// The start of the memory that all parts and phases share, aligned to a cache line.
-    #[inline]
-    pub(crate) fn shared<T>(&self) -> *mut T {
-        self.shared.0.cast()
+        Scratch { free: self.free }
     }
 }

@@ -1,14 +1,16 @@
 //! The checked view of strided memory, through which an op's own code is safe.
 //!
-//! A tile carries the size of its elements rather than a type, so that the kernel which hands it out
-//! is compiled once for all dtypes. Every method panics rather than reach outside it.
+//! A tile carries its dtype as a value rather than a type, so that the kernel which hands it out is
+//! compiled once for all dtypes. Every method panics rather than reach outside it.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::slice::{from_raw_parts, from_raw_parts_mut};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use half::{bf16, f16};
+use ndkeel_core::{DType, Element};
 
 use crate::simd::Level;
 use crate::simd::copy::{Streaming, Strided, copier};
@@ -17,8 +19,7 @@ use crate::simd::copy::{Streaming, Strided, copier};
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Tile<'a> {
     at: Strided,
-    /// The bytes in an element.
-    size: usize,
+    dtype: DType,
     shape: [usize; 2],
     life: PhantomData<&'a [u8]>,
 }
@@ -30,20 +31,46 @@ pub(crate) struct TileMut<'a>(Tile<'a>);
 impl<'a> Tile<'a> {
     /// # Safety
     ///
-    /// `size` is 1, 2, 4 or 8. Every element is aligned to it and readable, and nothing writes it
-    /// during `'a`.
+    /// Every element is aligned and readable, and nothing writes it during `'a`.
     #[inline(always)]
-    pub(super) unsafe fn new(at: Strided, size: usize, shape: [usize; 2]) -> Self {
+    pub(crate) unsafe fn new(at: Strided, dtype: DType, shape: [usize; 2]) -> Self {
         // An empty operand has no address of its own, but its rows need one.
         let nowhere = Strided { start: std::ptr::dangling_mut::<u64>().cast(), down: 0, across: 1 };
-        Self { at: if shape[1] == 0 { nowhere } else { at }, size, shape, life: PhantomData }
+        Self { at: if shape[1] == 0 { nowhere } else { at }, dtype, shape, life: PhantomData }
     }
 
-    /// Zeros of the same size and shape.
+    /// Rows one after another, from the start of a buffer.
+    #[inline]
+    pub(crate) fn in_bytes(buffer: &'a [u8], dtype: DType, shape: [usize; 2]) -> Self {
+        let at = rows_in(std::ptr::from_ref(buffer).cast_mut(), dtype, shape);
+        // SAFETY: that has been checked, and the buffer is borrowed.
+        unsafe { Self::new(at, dtype, shape) }
+    }
+
+    #[inline]
+    pub(crate) fn of<T: Element + Pod>(buffer: &'a [T], shape: [usize; 2]) -> Self {
+        Self::in_bytes(cast_slice(buffer), T::DTYPE, shape)
+    }
+
+    #[inline]
+    pub(crate) fn zeros(dtype: DType, shape: [usize; 2]) -> Self {
+        Self::in_bytes(cast_slice(&[0u64]), dtype, [1, 1]).broadcast(shape)
+    }
+
     #[inline]
     pub(crate) fn zeroed(self) -> Self {
-        let start = std::ptr::from_ref::<u64>(&0).cast_mut().cast();
-        Self { at: Strided { start, down: 0, across: 0 }, ..self }
+        Self::zeros(self.dtype, self.shape)
+    }
+
+    #[inline(always)]
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
+    /// For an inner loop that keeps within the shape.
+    #[inline(always)]
+    pub(crate) fn strided(&self) -> Strided {
+        self.at
     }
 
     #[inline(always)]
@@ -84,7 +111,7 @@ impl<'a> Tile<'a> {
     pub(crate) fn bytes(&self, row: usize) -> &'a [u8] {
         assert!(row < self.rows() && self.has_rows());
         // SAFETY: the promise of `new`.
-        unsafe { from_raw_parts(self.address(row, 0), self.columns() * self.size) }
+        unsafe { from_raw_parts(self.address(row, 0), self.columns() * self.dtype.size()) }
     }
 
     #[inline(always)]
@@ -96,7 +123,36 @@ impl<'a> Tile<'a> {
     /// An int32 or an int64 of the first row.
     #[inline]
     pub(crate) fn integer(&self, column: usize) -> i64 {
-        if self.size == 4 { self.get::<i32>(0, column).into() } else { self.get(0, column) }
+        if self.dtype.size() == 4 { self.get::<i32>(0, column).into() } else { self.get(0, column) }
+    }
+
+    /// A float of any dtype. This is slow.
+    pub(crate) fn float(&self, row: usize, column: usize) -> f64 {
+        match self.dtype {
+            DType::F16 => self.get::<f16>(row, column).into(),
+            DType::BF16 => self.get::<bf16>(row, column).into(),
+            DType::F32 => self.get::<f32>(row, column).into(),
+            _ => self.get(row, column),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn some_rows(self, rows: Range<usize>) -> Self {
+        self.part(rows, 0..self.columns())
+    }
+
+    #[inline]
+    pub(crate) fn some_columns(self, columns: Range<usize>) -> Self {
+        self.part(0..self.rows(), columns)
+    }
+
+    /// Repeats a lone row or column.
+    #[inline]
+    pub(crate) fn broadcast(self, shape: [usize; 2]) -> Self {
+        assert!((0..2).all(|n| self.shape[n] == 1 || self.shape[n] == shape[n]));
+        let [down, across] = [0, 1].map(|n| if self.shape[n] == 1 { 0 } else { self.steps()[n] });
+        // SAFETY: they are its own elements.
+        unsafe { Self::new(Strided { down, across, ..self.at }, self.dtype, shape) }
     }
 
     #[inline]
@@ -104,13 +160,13 @@ impl<'a> Tile<'a> {
         assert!(rows.end <= self.rows() && columns.end <= self.columns());
         let at = Strided { start: self.address(rows.start, columns.start), ..self.at };
         // SAFETY: they are some of its own elements.
-        unsafe { Self::new(at, self.size, [rows.len(), columns.len()]) }
+        unsafe { Self::new(at, self.dtype, [rows.len(), columns.len()]) }
     }
 
     #[inline(always)]
     pub(crate) fn transposed(self) -> Self {
         // SAFETY: they are its own elements.
-        unsafe { Self::new(self.at.transposed(), self.size, [self.columns(), self.rows()]) }
+        unsafe { Self::new(self.at.transposed(), self.dtype, [self.columns(), self.rows()]) }
     }
 
     /// The main diagonal, as a row.
@@ -118,7 +174,7 @@ impl<'a> Tile<'a> {
     pub(crate) fn diagonal(self) -> Self {
         let at = Strided { across: self.at.down + self.at.across, ..self.at };
         // SAFETY: they are some of its own elements.
-        unsafe { Self::new(at, self.size, [1, self.rows().min(self.columns())]) }
+        unsafe { Self::new(at, self.dtype, [1, self.rows().min(self.columns())]) }
     }
 
     /// Whether contiguous rows follow each other with no gap.
@@ -130,10 +186,15 @@ impl<'a> Tile<'a> {
     /// A packed tile as one row.
     #[inline]
     pub(crate) fn flat(self) -> Self {
-        assert!(self.is_packed());
-        let len = self.rows() * self.columns();
+        self.reshaped([1, self.rows() * self.columns()])
+    }
+
+    /// The first elements of a packed tile, in another shape.
+    #[inline]
+    pub(crate) fn reshaped(self, shape: [usize; 2]) -> Self {
+        assert!(self.is_packed() && shape[0].strict_mul(shape[1]) <= self.rows() * self.columns());
         // SAFETY: they are its own elements.
-        unsafe { Self::new(Strided::packed(self.at.start, len), self.size, [1, len]) }
+        unsafe { Self::new(Strided::packed(self.at.start, shape[1]), self.dtype, shape) }
     }
 
     /// For a prefetch, or for another tile. It need not be within this one.
@@ -141,18 +202,20 @@ impl<'a> Tile<'a> {
     pub(crate) fn address(&self, row: usize, column: usize) -> *mut u8 {
         let down = (row as isize).wrapping_mul(self.at.down);
         let offset = down.wrapping_add((column as isize).wrapping_mul(self.at.across));
-        self.at.start.wrapping_offset(offset.wrapping_mul(self.size as isize))
+        self.at.start.wrapping_offset(offset.wrapping_mul(self.dtype.size() as isize))
     }
 
     #[inline(always)]
     fn row_start<T: Pod>(&self, row: usize) -> *mut T {
-        assert!((size_of::<T>() == self.size) & self.has_rows() && row < self.rows());
+        assert!((size_of::<T>() == self.dtype.size()) & self.has_rows() && row < self.rows());
         self.at.start.cast::<T>().wrapping_offset(row as isize * self.at.down)
     }
 
     #[inline(always)]
     fn element<T: Pod>(&self, row: usize, column: usize) -> *mut T {
-        assert!(size_of::<T>() == self.size && row < self.rows() && column < self.columns());
+        assert!(
+            size_of::<T>() == self.dtype.size() && row < self.rows() && column < self.columns()
+        );
         self.at.at(row, column)
     }
 }
@@ -163,19 +226,28 @@ impl<'a> TileMut<'a> {
     /// As for [`Tile::new`]. Every element is also writable and in one place only, and nothing else
     /// uses it during `'a`.
     #[inline(always)]
-    pub(super) unsafe fn new(at: Strided, size: usize, shape: [usize; 2]) -> Self {
+    pub(crate) unsafe fn new(at: Strided, dtype: DType, shape: [usize; 2]) -> Self {
         // SAFETY: the caller's promise.
-        Self(unsafe { Tile::new(at, size, shape) })
+        Self(unsafe { Tile::new(at, dtype, shape) })
     }
 
     /// Rows one after another, from the start of a buffer.
     #[inline]
+    pub(crate) fn in_bytes(buffer: &'a mut [u8], dtype: DType, shape: [usize; 2]) -> Self {
+        // SAFETY: `rows_in` checks them, and the buffer is borrowed.
+        unsafe { Self::new(rows_in(buffer, dtype, shape), dtype, shape) }
+    }
+
+    #[inline]
+    pub(crate) fn of<T: Element + Pod>(buffer: &'a mut [T], shape: [usize; 2]) -> Self {
+        Self::in_bytes(cast_slice_mut(buffer), T::DTYPE, shape)
+    }
+
+    /// The same for a kernel that knows only the size of an element.
+    #[inline]
     pub(crate) fn packed(buffer: &'a mut [u8], size: usize, shape: [usize; 2]) -> Self {
-        let bytes = shape[0].strict_mul(shape[1]).strict_mul(size);
-        let start = buffer[..bytes].as_mut_ptr();
-        assert!(matches!(size, 1 | 2 | 4 | 8) && (bytes == 0 || start.addr() & (size - 1) == 0));
-        // SAFETY: that has been checked, and the buffer is borrowed.
-        unsafe { Self::new(Strided::packed(start, shape[1]), size, shape) }
+        let unsigned = [DType::U8, DType::U16, DType::U32, DType::U64];
+        Self::in_bytes(buffer, unsigned[size.trailing_zeros() as usize], shape)
     }
 
     #[inline(always)]
@@ -214,7 +286,9 @@ impl<'a> TileMut<'a> {
     pub(crate) fn bytes(&mut self, row: usize) -> &mut [u8] {
         assert!(row < self.0.rows() && self.0.has_rows());
         // SAFETY: the promise of `new`.
-        unsafe { from_raw_parts_mut(self.0.address(row, 0), self.0.columns() * self.0.size) }
+        unsafe {
+            from_raw_parts_mut(self.0.address(row, 0), self.0.columns() * self.0.dtype.size())
+        }
     }
 
     #[inline(always)]
@@ -243,11 +317,21 @@ impl<'a> TileMut<'a> {
         Self(self.0.flat())
     }
 
+    #[inline]
+    pub(crate) fn reshaped(self, shape: [usize; 2]) -> Self {
+        Self(self.0.reshaped(shape))
+    }
+
+    #[inline]
+    pub(crate) fn split_at_row(self, row: usize) -> (Self, Self) {
+        (Self(self.0.some_rows(0..row)), Self(self.0.some_rows(row..self.0.rows())))
+    }
+
     /// Copies a tile of the same size and shape.
     #[inline]
     pub(crate) fn copy_from(&mut self, level: Level, from: Tile<'_>) {
-        let Tile { at, size, shape: [rows, columns], .. } = self.0;
-        assert!(from.size == size && from.shape == [rows, columns]);
+        let (Tile { at, shape: [rows, columns], .. }, size) = (self.0, self.0.dtype.size());
+        assert!(from.dtype.size() == size && from.shape == [rows, columns]);
         if rows > 0 && columns > 0 {
             // SAFETY: both have that shape, and nothing else uses this one's elements.
             unsafe { copier(level, size)(&at, &from.at, rows, columns) };
@@ -263,7 +347,16 @@ impl<'a> TileMut<'a> {
     }
 }
 
+/// Rows at the start of a buffer, which must be aligned and hold them.
+#[inline]
+fn rows_in(buffer: *mut [u8], dtype: DType, [rows, columns]: [usize; 2]) -> Strided {
+    let bytes = rows.strict_mul(columns).strict_mul(dtype.size());
+    assert!(bytes <= buffer.len() && (bytes == 0 || buffer.addr() & (dtype.size() - 1) == 0));
+    Strided::packed(buffer.cast(), columns)
+}
+
 /// Tiles of one shape that lie at equal distances.
+#[derive(Clone, Copy)]
 pub(crate) struct Stack<'a> {
     pub(super) first: Tile<'a>,
     pub(super) step: isize,
@@ -274,17 +367,37 @@ impl<'a> Stack<'a> {
     #[inline(always)]
     pub(crate) fn layer(&self, n: usize) -> Tile<'a> {
         assert!(n < self.len);
-        let Tile { at, size, .. } = self.first;
-        let start = at.start.wrapping_offset(n as isize * self.step * size as isize);
-        Tile { at: Strided { start, ..at }, ..self.first }
+        self.part(n..n + 1).first
+    }
+
+    #[inline(always)]
+    pub(crate) fn part(self, layers: Range<usize>) -> Self {
+        assert!(layers.end <= self.len);
+        let Tile { at, dtype, .. } = self.first;
+        let start =
+            at.start.wrapping_offset(layers.start as isize * self.step * dtype.size() as isize);
+        Self {
+            first: Tile { at: Strided { start, ..at }, ..self.first },
+            len: layers.len(),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The elements from one layer to the next.
+    #[inline(always)]
+    pub(crate) fn step(&self) -> isize {
+        self.step
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::panic::catch_unwind;
-
-    use bytemuck::cast_slice_mut;
 
     use super::*;
 

@@ -7,10 +7,10 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
-use std::slice::from_raw_parts;
+use std::slice::{from_raw_parts, from_raw_parts_mut};
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
-use ndkeel_core::{Result, Shape};
+use ndkeel_core::{DType, Result, Shape};
 use ndkeel_surface::{Array, Job};
 
 use super::operand::{Operand, Ptr};
@@ -26,11 +26,13 @@ pub(crate) const ACROSS: usize = 1;
 pub(crate) struct Parts<'a> {
     range: Range<usize>,
     shared: &'a [AtomicU64],
+    /// Whether they are of the first phase.
+    is_first: bool,
 }
 
 /// Shows that the running kernel's operands are borrowed.
 #[derive(Clone, Copy)]
-pub(crate) struct Running<'a>(PhantomData<&'a ()>);
+pub(crate) struct Running<'a>(pub(super) PhantomData<&'a ()>);
 
 impl<'a> Parts<'a> {
     /// # Safety
@@ -40,17 +42,18 @@ impl<'a> Parts<'a> {
     /// runs these parts.
     #[inline(always)]
     pub(crate) unsafe fn new(range: Range<usize>) -> Self {
-        Self { range, shared: &[] }
+        Self { range, shared: &[], is_first: true }
     }
 
     /// # Safety
     ///
-    /// The kernel's shared memory is these aligned bytes, and lasts for `'a`.
+    /// The kernel's shared memory is these aligned bytes, and lasts for `'a`. The parts are of `phase`.
     #[inline(always)]
-    pub(crate) unsafe fn sharing(self, start: *mut u8, bytes: usize) -> Self {
+    pub(crate) unsafe fn sharing(self, start: *mut u8, bytes: usize, phase: usize) -> Self {
         let start = if bytes == 0 { std::ptr::dangling() } else { start.cast_const().cast() };
         // SAFETY: the caller's promise.
-        Self { shared: unsafe { from_raw_parts(start, bytes / size_of::<u64>()) }, ..self }
+        let shared = unsafe { from_raw_parts(start, bytes.div_ceil(size_of::<u64>())) };
+        Self { shared, is_first: phase == 0, ..self }
     }
 
     #[inline(always)]
@@ -63,9 +66,28 @@ impl<'a> Parts<'a> {
         Running(PhantomData)
     }
 
-    /// The memory that all parts and phases share.
+    /// The memory that all parts and phases share. A kernel uses it either so, or else as plain bytes
+    /// that its first phase fills and the others read.
     pub(crate) fn shared(&self) -> &'a [AtomicU64] {
         self.shared
+    }
+
+    /// In a first phase where each part fills `each` bytes in turn: those of these parts.
+    pub(crate) fn own_shared(self, each: usize) -> &'a mut [u8] {
+        let bytes = self.range.start.strict_mul(each)..self.range.end.strict_mul(each);
+        // SAFETY: they are these parts' alone, and the right to the parts has been given up.
+        unsafe { from_raw_parts_mut(self.shared_to_fill(bytes.clone()).0, bytes.len()) }
+    }
+
+    pub(super) fn shared_to_fill(&self, bytes: Range<usize>) -> Ptr {
+        assert!(self.is_first && bytes.end <= size_of_val(self.shared));
+        Ptr(self.shared.as_ptr().cast::<u8>().cast_mut().wrapping_add(bytes.start))
+    }
+
+    pub(crate) fn filled_shared(&self) -> &'a [u8] {
+        assert!(!self.is_first);
+        // SAFETY: only the first phase writes plain bytes, and it is complete.
+        unsafe { from_raw_parts(self.shared.as_ptr().cast(), size_of_val(self.shared)) }
     }
 }
 
@@ -83,7 +105,7 @@ impl<'a> Input<'a> {
     pub(crate) fn source(&self) -> Source {
         let (span, origin) = (self.view.span(), self.view.offset() as isize);
         let reach = [span.start as isize - origin, span.end as isize - origin];
-        Source { start: self.start, reach, size: self.dtype.size() }
+        Source { start: self.start, reach, dtype: self.dtype }
     }
 }
 
@@ -102,10 +124,15 @@ pub(crate) struct Source {
     start: Ptr,
     /// The least offset, and one more than the greatest.
     reach: [isize; 2],
-    size: usize,
+    dtype: DType,
 }
 
 impl Source {
+    #[inline(always)]
+    pub(crate) fn dtype(&self) -> DType {
+        self.dtype
+    }
+
     #[inline(always)]
     pub(crate) fn tile<'a>(
         &self,
@@ -133,10 +160,10 @@ impl Source {
         }
         let inside = !overflowed & (low >= self.reach[0] as i128) & (high < self.reach[1] as i128);
         assert!(inside || shape.contains(&0), "a tile reaches outside its operand");
-        let start = self.start.at(offset.wrapping_mul(self.size as isize));
+        let start = self.start.at(offset.wrapping_mul(self.dtype.size() as isize));
         let at = Strided { start, down: steps[1], across: steps[2] };
         // SAFETY: every layer lies within an operand of the running job, which is aligned.
-        let first = unsafe { Tile::new(at, self.size, [shape[1], shape[2]]) };
+        let first = unsafe { Tile::new(at, self.dtype, [shape[1], shape[2]]) };
         Stack { first, step: steps[0], len: shape[0] }
     }
 }
@@ -153,8 +180,28 @@ impl<'a> Target<'a> {
     /// Lowering asks for each output once.
     #[inline]
     pub(crate) fn of(job: &Job<'a>, output: usize) -> Result<Self> {
-        let whole = Operand::of(job.outputs()[output])?;
-        Ok(Self { whole, start: whole.start, narrowed: None })
+        Operand::of(job.outputs()[output]).map(Self::whole)
+    }
+
+    #[inline]
+    fn whole(whole: Operand<'a>) -> Self {
+        Self { whole, start: whole.start, narrowed: None }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn of_array(array: Array<'a>) -> Self {
+        Self::whole(Operand::of(array).unwrap())
+    }
+
+    #[inline]
+    pub(super) fn first(&self) -> Ptr {
+        self.start
+    }
+
+    /// Its elements in row-major order.
+    #[inline]
+    pub(super) fn walk(&self) -> Walk<1> {
+        (0..self.view.rank()).map(|axis| Axis::of(self.extents(), axis, [&self.whole])).collect()
     }
 
     #[inline]
@@ -208,7 +255,7 @@ impl Undivided {
     pub(crate) fn bytes<'a>(&self, parts: Parts<'a>) -> &'a mut [u8] {
         assert!(parts.range.contains(&0));
         // SAFETY: the output is borrowed, and the only right to part 0 has been given up for it.
-        unsafe { std::slice::from_raw_parts_mut(self.start.0, self.bytes) }
+        unsafe { from_raw_parts_mut(self.start.0, self.bytes) }
     }
 }
 
@@ -233,7 +280,7 @@ impl Racing {
 /// An output cut into tiles, each a part, with `N` operands walked in step. The output is the first.
 pub(crate) struct Tiling<const N: usize> {
     start: Ptr,
-    size: usize,
+    dtype: DType,
     /// The axes that are not a tile's.
     outer: Walk<N>,
     axes: [Axis<N>; 2],
@@ -272,7 +319,7 @@ impl<const N: usize> Tiling<N> {
         let outer = (0..shape.len()).filter(|&n| !axes.contains(&Some(n))).map(axis).collect();
         let axes = [axes[0].map_or(Axis::UNIT, axis), axes[1].map_or(Axis::UNIT, axis)];
         let cuts = [Cut::new(axes[0].extent, usize::MAX), Cut::new(axes[1].extent, usize::MAX)];
-        Self { start: out.start, size: out.dtype.size(), outer, axes, cuts, first: 0 }
+        Self { start: out.start, dtype: out.dtype, outer, axes, cuts, first: 0 }
     }
 
     /// Puts the outer axes in the order in which an operand lies in memory.
@@ -402,10 +449,10 @@ impl<const N: usize> Tiling<N> {
     #[inline(always)]
     unsafe fn tile<'a>(&self, index: usize) -> (TileMut<'a>, Position<N>) {
         let (position, [down, across]) = (self.position(index), self.steps(0));
-        let start = self.start.at(position.offsets[0] * self.size as isize);
+        let start = self.start.at(position.offsets[0] * self.dtype.size() as isize);
         // SAFETY: the caller's promise, and a job's output does not overlap itself.
         let tile =
-            unsafe { TileMut::new(Strided { start, down, across }, self.size, position.shape) };
+            unsafe { TileMut::new(Strided { start, down, across }, self.dtype, position.shape) };
         (tile, position)
     }
 }
@@ -414,7 +461,7 @@ impl<const N: usize> Tiling<N> {
 mod tests {
     use std::panic::{AssertUnwindSafe, catch_unwind};
 
-    use ndkeel_core::{DType, View};
+    use ndkeel_core::View;
 
     use super::*;
 
@@ -427,8 +474,7 @@ mod tests {
     #[test]
     fn the_parts_of_all_boxes_cover_each_element_once() {
         let mut values = [0; 40];
-        let whole = operand(&mut values);
-        let mut rest = Target { whole, start: whole.start, narrowed: None };
+        let mut rest = Target::whole(operand(&mut values));
         let mut end = 0;
         let tilings = [rest.split_off(1, 1), rest].map(|target| {
             let mut tiling = Tiling::new(target, [None; 2], |_| [0]);

@@ -76,6 +76,11 @@ impl<const N: usize> Walk<N> {
         self.0.pop().unwrap_or(Axis::UNIT)
     }
 
+    #[inline]
+    pub(crate) fn innermost(&self) -> Axis<N> {
+        self.0.last().copied().unwrap_or(Axis::UNIT)
+    }
+
     /// Takes out the innermost loop if there is one and `wanted` says so.
     pub(crate) fn pop_if(&mut self, wanted: impl Fn(&Axis<N>) -> bool) -> Option<Axis<N>> {
         self.0.last().is_some_and(wanted).then(|| self.pop())
@@ -113,6 +118,22 @@ impl<const N: usize> Walk<N> {
             index /= axis.extent;
         }
         outermost.advance(offsets, index)
+    }
+}
+
+impl Walk<1> {
+    /// Takes a loop of `extent`, which divides it, out of the innermost, and gives its step.
+    #[inline]
+    pub(crate) fn peel(&mut self, extent: usize) -> isize {
+        if extent == 1 {
+            return 1;
+        }
+        let Axis { extent: all, steps: [step] } = self.pop();
+        if all != extent {
+            assert!(all.is_multiple_of(extent));
+            self.0.push(Axis { extent: all / extent, steps: [step * extent as isize] });
+        }
+        step
     }
 }
 

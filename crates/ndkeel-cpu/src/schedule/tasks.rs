@@ -46,8 +46,9 @@ struct Task {
     parts: usize,
     /// Where in its step it ends, in nanoseconds.
     end: u64,
-    /// Where its shared memory starts.
+    /// Where its shared memory starts, and its bytes.
     shared: usize,
+    room: usize,
     prefetch: Prefetch,
 }
 
@@ -146,7 +147,7 @@ impl TaskList {
                 let whole = (needs.phases > 1 || room > 0)
                     .then(|| cost(kernel, needs))
                     .filter(|&cost| cost < WORTH_SHARING);
-                let mut task = Task { job, phase: None, parts: 1, end, shared, prefetch };
+                let mut task = Task { job, phase: None, parts: 1, end, shared, room, prefetch };
                 if let Some(cost) = whole {
                     self.scratch = self.scratch.max(needs.scratch.saturating_add(room));
                     task.parts = usize::from(phase == 0);
@@ -205,13 +206,8 @@ impl TaskList {
         let Memory { threads, shared, pins } = memory;
         pins.clear();
         pins.extend(self.packed.iter().map_while(|&job| slots[job].get()?.packed()?.upgrade()));
-        let outcome = (pins.len() == self.packed.len()).then(|| {
-            self.run_steps(
-                &Runner { slots, shared: shared.ptr(), room: shared.len() },
-                pool,
-                threads,
-            )
-        });
+        let outcome = (pins.len() == self.packed.len())
+            .then(|| self.run_steps(&Runner { slots, shared: shared.ptr() }, pool, threads));
         pins.clear();
         outcome
     }
@@ -257,8 +253,6 @@ fn is_worth_sharing(step: &[Task]) -> bool {
 struct Runner<'a> {
     slots: &'a [Slot],
     shared: Ptr,
-    /// The bytes of shared memory.
-    room: usize,
 }
 
 impl Runner<'_> {
@@ -350,14 +344,14 @@ impl Runner<'_> {
     #[inline(always)]
     fn run(&self, task: &Task, parts: Range<usize>, buffer: &mut Buffer) -> Result<(), Failure> {
         let Some(kernel) = self.slots[task.job].get() else { return Ok(()) };
-        let shared = Ptr(self.shared.0.wrapping_add(task.shared));
         // SAFETY: the promise of `TaskList::run`, which pinned the packed weights. Earlier steps are
         // complete, and each part of this one is run once.
         let outcome = unsafe {
             match task.phase {
                 Some(phase) => {
-                    let parts = Parts::new(parts).sharing(shared.0, self.room - task.shared);
-                    kernel.run(phase as usize, parts, buffer.scratch(shared))
+                    let (shared, phase) = (self.shared.0.wrapping_add(task.shared), phase as usize);
+                    let parts = Parts::new(parts).sharing(shared, task.room, phase);
+                    kernel.run(phase, parts, buffer.scratch())
                 }
                 None => run_whole(kernel, buffer),
             }
@@ -368,14 +362,14 @@ impl Runner<'_> {
 
 /// Runs every phase, with the shared memory at the start of this thread's own.
 unsafe fn run_whole(kernel: &dyn Kernel, buffer: &mut Buffer) -> Result<()> {
-    let (needs, start) = (kernel.needs(), buffer.ptr());
-    let mut scratch = buffer.scratch(start);
-    scratch.share(needs.shared);
+    let (needs, mut scratch) = (kernel.needs(), buffer.scratch());
+    let room = Scratch::room::<u8>(needs.shared);
+    let shared = scratch.take::<u8>(room).as_mut_ptr();
     (0..needs.phases).try_for_each(|phase| match kernel.phase(phase).parts {
         0 => Ok(()),
         // SAFETY: the caller's promise.
         parts => unsafe {
-            let parts = Parts::new(0..parts).sharing(scratch.shared(), needs.shared);
+            let parts = Parts::new(0..parts).sharing(shared, room, phase);
             kernel.run(phase, parts, scratch.rest())
         },
     })

@@ -89,6 +89,9 @@ impl Vector for __m256 {
         fn evens(self, next: Self) -> Self = _mm256_castpd_ps(_mm256_permute4x64_pd::<0xD8>(
             _mm256_castps_pd(_mm256_shuffle_ps::<0x88>(self, next)),
         ));
+        fn pair_sums(self, next: Self) -> Self = _mm256_castpd_ps(_mm256_permute4x64_pd::<0xD8>(
+            _mm256_castps_pd(_mm256_hadd_ps(self, next)),
+        ));
         fn interleave(self, other: Self) -> [Self; 2] = {
             let (low, high) = (_mm256_unpacklo_ps(self, other), _mm256_unpackhi_ps(self, other));
             [_mm256_permute2f128_ps::<0x20>(low, high), _mm256_permute2f128_ps::<0x31>(low, high)]

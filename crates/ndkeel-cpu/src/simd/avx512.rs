@@ -62,6 +62,11 @@ impl Vector for __m512 {
             _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30),
             next,
         );
+        fn pair_sums(self, next: Self) -> Self = self.evens(next).add(_mm512_permutex2var_ps(
+            self,
+            _mm512_setr_epi32(1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31),
+            next,
+        ));
         fn load_f16(from: *const f16) -> Self = _mm512_cvtph_ps(_mm256_loadu_si256(from.cast()));
         fn load_bf16(from: *const bf16) -> Self = _mm512_castsi512_ps(_mm512_slli_epi32::<16>(
             _mm512_cvtepu16_epi32(_mm256_loadu_si256(from.cast())),

@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use ndkeel_core::{Error, Result, ensure, error};
 
+use super::target::Simd;
+
 /// The environment variable that forces a lower level.
 const VARIABLE: &str = "NDKEEL_ISA";
 
@@ -97,6 +99,11 @@ impl Level {
         };
         ensure!(isa.is_available(), Unsupported, "this processor does not have {isa}");
         Ok(Self(isa))
+    }
+
+    /// Whoever has an `S` may use its instructions.
+    pub(crate) const fn of<S: Simd>() -> Self {
+        Self(S::ISA)
     }
 
     /// Every level of this machine.

@@ -50,6 +50,7 @@ impl Vector for float32x4_t {
             vbslq_f32(vtstq_u32(vdupq_n_u32(mask), vld1q_u32([1, 2, 4, 8].as_ptr())), self, other);
         fn max(self, other: Self) -> Self = vmaxq_f32(self, other);
         fn evens(self, next: Self) -> Self = vuzp1q_f32(self, next);
+        fn pair_sums(self, next: Self) -> Self = vpaddq_f32(self, next);
         fn load_bf16(from: *const bf16) -> Self =
             vreinterpretq_f32_u32(vshll_n_u16::<16>(vld1_u16(from.cast())));
     }

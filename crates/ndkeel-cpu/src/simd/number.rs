@@ -1,9 +1,10 @@
 //! The four types that a vector's lanes may have.
 
+use bytemuck::Pod;
 use ndkeel_core::Element;
 
 /// A type that sums are kept in. Integers wrap.
-pub(crate) trait Number: Element + 'static {
+pub(crate) trait Number: Element + Pod {
     const ONE: &'static Self;
 
     fn from_f64(value: f64) -> Self;

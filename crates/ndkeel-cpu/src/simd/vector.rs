@@ -123,6 +123,14 @@ pub(crate) trait Vector: Copy {
         Self::from_fn(|lane| halves[2 * lane / Self::LANES][2 * lane % Self::LANES])
     }
 
+    /// The sums of neighbouring lanes, of `self` followed by `next`.
+    #[inline(always)]
+    unsafe fn pair_sums(self, next: Self) -> Self {
+        let halves = [self.lanes(), next.lanes()];
+        let lane = |index: usize| halves[index / Self::LANES][index % Self::LANES];
+        Self::from_fn(|index| lane(2 * index).plus(lane(2 * index + 1)))
+    }
+
     /// The lanes of `self` and `other` in turn, which fill two vectors.
     #[inline(always)]
     unsafe fn interleave(self, other: Self) -> [Self; 2] {

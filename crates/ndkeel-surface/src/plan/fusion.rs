@@ -93,7 +93,7 @@ impl Fuser<'_> {
                 conflicts.extend(users.readers.drain(..));
             }
         }
-        let (output, mut group) = (node.operands[0], None);
+        let (output, mut group) = (node.operands[0], None::<Box<Group>>);
         let fusible = !node.apart && node.action.is_elementwise() && node.op != Op::FUSED;
         let pays = || {
             spares_memory
@@ -109,8 +109,7 @@ impl Fuser<'_> {
             return self.last_other = n;
         }
         let own = node.uses().filter(|_| group.is_none());
-        let all =
-            group.iter().flat_map(|it: &Box<Group>| &it.places).map(|it| (it.value, it.written));
+        let all = group.iter().flat_map(|it| &it.places).map(|it| (it.value, it.written));
         for (value, written) in own.chain(all) {
             let usage = self.usage(value);
             let users = &mut self.users[usage.root as usize];

@@ -1,20 +1,22 @@
 //! `conv2d` as an implicit product: filters times patches, which are gathered a block at a time.
-#![allow(unsafe_code)]
+
+use std::ops::Range;
 
 use ndkeel_core::Result;
 
 use super::depthwise::Depthwise;
 use super::filters::Filters;
-use super::frozen::Frozen;
 use super::images::Images;
-use super::micro::Patches;
+use super::output::{Output, Pending};
 use super::product::{Multiplier, Product, Right};
-use super::stencil::{Kind, Stencil};
-use super::tiling::{PACKING, REREADING, ROW_PREFERENCE, Tiling};
+use super::sharing::{PACKING, REREADING, ROW_PREFERENCE, Sharing};
+use super::stencil::Stencil;
 use super::winograd::Winograd;
+use crate::kernels::frozen::Frozen;
 use crate::kernels::kernel::{Kernel, Needs, Parts, Phase, Slot};
-use crate::memory::operand::Operand;
 use crate::memory::scratch::Scratch;
+use crate::memory::tiling::Target;
+use crate::micro::{Addend, PanelsMut};
 
 /// With one input channel and at most this many filters a group, a product would have too few
 /// rows to repay gathering its patches.
@@ -23,29 +25,24 @@ const DEPTHWISE_FILTERS: usize = 4;
 /// Chooses the kernel for a convolution, by its shape alone.
 pub(super) fn lower(
     images: Images,
-    weight: Operand<'_>,
-    bias: Option<Operand<'_>>,
-    frozen: Option<Frozen<'_>>,
+    out: Target<'_>,
+    (filters, frozen): (Filters, Option<Frozen<'_>>),
     groups: usize,
     slot: &mut Slot,
 ) -> Result<()> {
     let [inputs, outputs] = images.channels.map(|count| count / groups);
-    let filters = Filters::new(weight, bias);
     if inputs == 1 && outputs <= DEPTHWISE_FILTERS {
-        match Depthwise::new(&images, &filters) {
-            Some(kernel) => slot.put(kernel),
-            None => slot.put(Stencil::new(images, Kind::Depthwise(filters))),
+        match Depthwise::suits(&images, &filters, &out) {
+            true => slot.put(Depthwise::new(images, filters, out)),
+            false => slot.put(Stencil::depthwise(images, filters, out)),
         }
     } else if groups == 1 && Winograd::suits(&images) {
-        let mut kernel = Winograd::new(images, filters);
-        if let Some(frozen) = frozen {
-            kernel.keep_filters(frozen, weight)?;
-        }
-        slot.put(kernel);
+        slot.put(Winograd::new(images, filters, frozen, out)?);
     } else {
-        let size = [outputs, images.windows.pixels()];
-        let tiling = Tiling::new(images.routines, size, ROW_PREFERENCE);
-        slot.put(Conv { images, filters, groups, tiling });
+        let sharing =
+            Sharing::new(images.routines, [outputs, images.windows.pixels()], ROW_PREFERENCE);
+        let output = images.output(out, sharing.cells(images.routines, images.count * groups));
+        slot.put(Conv { images, filters, groups, sharing, output });
     }
     Ok(())
 }
@@ -54,82 +51,72 @@ struct Conv {
     images: Images,
     filters: Filters,
     groups: usize,
-    tiling: Tiling,
+    sharing: Sharing,
+    output: Output,
 }
 
 impl Conv {
     fn largest(&self) -> [usize; 3] {
-        let [rows, columns] = self.tiling.largest();
+        let [rows, columns] = self.sharing.largest;
         [rows, columns, self.filters.len()]
     }
 }
 
 impl Kernel for Conv {
     fn cost_of_a_cut(&self) -> f32 {
-        self.tiling.cost_of_a_cut(self.filters.len(), [REREADING, PACKING])
+        self.sharing.cost_of_a_cut(self.filters.len(), [REREADING, PACKING])
     }
 
     fn needs(&self) -> Needs {
-        let Images { routines, ref output, .. } = self.images;
+        let routines = self.images.routines;
         let scratch = Multiplier::room(routines, self.largest())
-            + output.room(routines, self.tiling.largest());
+            + self.output.room(routines, self.sharing.largest);
         Needs { scratch, ..self.filters.needs(routines) }
     }
 
     fn phase(&self, phase: usize) -> Phase {
-        self.filters.copying(phase).unwrap_or_else(|| {
-            let Images { routines, windows, count, channels, .. } = self.images;
-            let each =
-                routines.cost([channels[1] / self.groups, windows.pixels(), self.filters.len()]);
-            Phase {
-                parts: count * self.groups * self.tiling.parts(),
-                cost: (count * self.groups) as f32 * each,
-            }
-        })
+        if self.filters.copies_in(phase) {
+            return self.filters.copying();
+        }
+        let Images { routines, windows, count, channels, .. } = self.images;
+        let each = routines.cost([channels[1] / self.groups, windows.pixels(), self.filters.len()]);
+        Phase { parts: self.output.grid.parts(), cost: (count * self.groups) as f32 * each }
     }
 
     fn run(&self, phase: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
-        let parts = parts.range();
-        let Images { routines, ref windows, ref output, channels, .. } = self.images;
-        // SAFETY: the caller's promise.
-        let filters = unsafe { self.filters.copy_or_get(routines, phase, parts.clone(), &scratch) };
-        let Some((weights, bias)) = filters else { return Ok(()) };
-        let multiplier = Multiplier::new(routines, self.largest(), &mut scratch);
-        let stage = output.stage(routines, self.tiling.largest(), &mut scratch);
+        let Images { routines, ref windows, channels, source, steps, pixel_step, .. } = self.images;
+        if self.filters.copies_in(phase) {
+            self.filters.copy(routines, parts);
+            return Ok(());
+        }
+        let (running, weights) = (parts.running(), self.filters.weights(routines, &parts));
+        let mut multiplier = Multiplier::new(routines, self.largest(), &mut scratch);
+        let mut writer = self.output.writer(routines, self.sharing.largest, scratch);
         let [inputs, outputs] = channels.map(|count| count / self.groups);
         // With one tap that sees every pixel, the patches are the image itself.
-        let pointwise = [windows.kernel, windows.stride, windows.padding]
-            == [[1; 2], [1; 2], [0; 2]]
-            && self.images.planes.column != 0;
-        self.tiling.visit(parts, |matrix, rows, pixels| {
+        let pointwise =
+            [windows.kernel, windows.stride, windows.padding] == [[1; 2], [1; 2], [0; 2]];
+        self.sharing.visit(&self.output.grid, parts, |piece, matrix, rows, pixels| {
             let (image, group) = (matrix / self.groups, matrix % self.groups);
-            let (planes, top) =
-                (self.images.planes(image, group * inputs), group * outputs + rows.start);
-            let tile = self.images.tile(image, top..top + rows.len(), pixels.clone());
-            let gather = |rows, to| {
-                let patches = Patches { windows, planes, rows, pixels: pixels.clone(), to };
-                // SAFETY: the pixels are the image's, and the multiplier's panels hold them.
-                unsafe { (routines.patches)(&patches, self.images.source()) };
+            let own = group * inputs..(group + 1) * inputs;
+            let planes = self.images.planes(running, image).part(own.clone());
+            let gather = |terms: Range<usize>, to: PanelsMut<'_>| {
+                routines.patches(windows, planes, [terms, pixels.clone()], to);
             };
-            let product = Product {
-                rows: rows.len(),
-                columns: pixels.len(),
-                depth: self.filters.len(),
-                left: weights.at(top, 0),
-                right: if pointwise {
-                    Right::Matrix(planes.at(0, pixels.start))
-                } else {
-                    Right::Gathered(&gather)
-                },
-                sums: output.sums(&tile, stage),
-                addend: bias.map(|bias| bias.at(top, 0)),
-            };
-            // SAFETY: the tile is this part's alone, and no larger than the buffers were made for.
-            unsafe {
-                multiplier.run(&product, &mut |rows| {
-                    output.finish(routines, (&tile, stage), rows, &mut scratch)
-                })
-            }
-        })
+            let right =
+                pixel_step.filter(|_| pointwise).map_or(Right::Gathered(&gather), |across| {
+                    let (offset, shape) =
+                        (image as isize * steps[0], [channels[0], windows.pixels()]);
+                    let all = source.tile(running, offset, [steps[1], across], shape);
+                    Right::Matrix(all.part(own, pixels.clone()))
+                });
+            let filters = group * outputs + rows.start..group * outputs + rows.end;
+            let addend = self.filters.biases(running).map_or(Addend::Nothing, |biases| {
+                Addend::Of(biases.some_rows(filters.clone()).broadcast(piece.shape()))
+            });
+            let product = Product { left: weights.some_rows(filters), right, addend };
+            multiplier.run(&product, &mut Pending(&mut writer, piece));
+        });
+        Ok(())
     }
 }

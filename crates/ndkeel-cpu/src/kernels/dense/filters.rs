@@ -1,24 +1,21 @@
 //! A convolution's weights and biases as a matrix with a row for each filter.
 //!
 //! Weights as checkpoints store them are that already. Any others are copied in a first phase.
-#![allow(unsafe_code)]
 
-use std::ops::Range;
-
-use super::matrix::Matrix;
-use super::micro::Routines;
-use crate::kernels::kernel::{Needs, Phase};
-use crate::memory::operand::Operand;
-use crate::memory::scratch::Scratch;
+use super::operand::Matrix;
+use crate::kernels::kernel::{Needs, Parts, Phase};
+use crate::memory::tile::{Tile, TileMut};
+use crate::memory::tiling::{Input, Running};
+use crate::micro::Routines;
 
 #[derive(Clone, Copy)]
 pub(super) struct Filters {
-    /// Filters, channels, height and width.
-    shape: [usize; 4],
-    /// The first filter's first channel.
-    taps: Matrix,
-    /// The elements between filters and between channels.
-    steps: [isize; 2],
+    /// Filters and channels.
+    counts: [usize; 2],
+    /// The elements between them.
+    pub steps: [isize; 2],
+    /// Those of one channel of one filter.
+    pub taps: Matrix,
     /// The matrix, unless it has to be made.
     pub in_place: Option<Matrix>,
     /// A column.
@@ -26,89 +23,85 @@ pub(super) struct Filters {
 }
 
 impl Filters {
-    pub(super) fn new(weight: Operand<'_>, bias: Option<Operand<'_>>) -> Self {
-        let column = weight.merged_stride(3);
+    pub(super) fn new(weight: &Input<'_>, bias: Option<Input<'_>>) -> Self {
+        let (counts, taps) = ([weight.extent(4), weight.extent(3)], Matrix::of(weight, 2, 1));
+        let shape = [counts[0], counts[1] * taps.shape[0] * taps.shape[1]];
+        let matrix = |across| Matrix { steps: [weight.stride(4), across], shape, ..taps };
         Self {
-            shape: [4, 3, 2, 1].map(|back| weight.extent(back)),
-            taps: weight.matrix(2, 1),
+            counts,
             steps: [weight.stride(4), weight.stride(3)],
-            in_place: column.map(|column| Matrix { column, ..weight.matrix(4, 0) }),
-            bias: bias.map(|bias| bias.matrix(1, 0)),
+            taps,
+            in_place: weight.merged_stride(3).map(matrix),
+            bias: bias.map(|bias| Matrix::of(&bias, 1, 0)),
         }
     }
 
     /// The taps of one channel of a filter.
-    pub(super) fn taps(&self, filter: usize, channel: usize) -> Matrix {
-        self.taps.shifted(filter as isize * self.steps[0] + channel as isize * self.steps[1])
+    pub(super) fn taps<'a>(&self, running: Running<'a>, filter: usize, channel: usize) -> Tile<'a> {
+        self.taps.at(running, filter as isize * self.steps[0] + channel as isize * self.steps[1])
+    }
+
+    #[inline]
+    pub(super) fn biases<'a>(&self, running: Running<'a>) -> Option<Tile<'a>> {
+        self.bias.map(|bias| bias.at(running, 0))
     }
 
     /// Copies one filter to `to`, which has a row for each tap and a column for each channel.
-    ///
-    /// # Safety
-    ///
-    /// The job's blocks are borrowed, and `to` has the room.
-    pub(super) unsafe fn read_by_tap(&self, routines: &Routines, filter: usize, to: Matrix) {
-        let [_, channels, height, width] = self.shape;
-        let taps = self.taps(filter, 0);
-        let from = Matrix { row: taps.column, column: self.steps[1], ..taps };
-        let together = if taps.row == taps.column * width as isize { height } else { 1 };
+    pub(super) fn read_by_tap(
+        &self,
+        routines: &Routines,
+        (running, filter): (Running<'_>, usize),
+        mut to: TileMut<'_>,
+    ) {
+        let Matrix { source, steps: [down, across], shape: [height, width] } = self.taps;
+        let together = if down == across * width as isize { height } else { 1 };
         for line in (0..height).step_by(together) {
-            let from = from.shifted(line as isize * taps.row);
-            // SAFETY: the caller's promise.
-            unsafe { routines.read(from, [together * width, channels], to.at(line * width, 0)) };
+            let offset = filter as isize * self.steps[0] + line as isize * down;
+            let shape = [together * width, self.counts[1]];
+            let from = source.tile(running, offset, [across, self.steps[1]], shape);
+            routines.read(from, to.lend().part(line * width..height * width, 0..shape[1]));
         }
     }
 
     /// The weights in one filter.
     pub(super) fn len(&self) -> usize {
-        self.shape[1..].iter().product()
+        self.counts[1] * self.taps.shape[0] * self.taps.shape[1]
     }
 
     pub(super) fn needs(&self, routines: &Routines) -> Needs {
+        let shared = routines.room(self.counts[0].saturating_mul(self.len()));
+        if self.copies_in(0) { Needs { phases: 2, scratch: 0, shared } } else { Needs::default() }
+    }
+
+    pub(super) fn copies_in(&self, phase: usize) -> bool {
+        self.in_place.is_none() && phase == 0
+    }
+
+    /// The size of the phase that copies.
+    pub(super) fn copying(&self) -> Phase {
+        Phase { parts: self.counts[0], cost: self.counts[0] as f32 * self.len() as f32 }
+    }
+
+    /// Runs some parts of that phase.
+    pub(super) fn copy(&self, routines: &Routines, parts: Parts<'_>) {
+        let (running, filters, channels) = (parts.running(), parts.range(), self.counts[1]);
+        let ([height, width], dtype) = (self.taps.shape, routines.dtype);
+        let bytes = parts.own_shared(self.len() * dtype.size());
+        let mut all = TileMut::in_bytes(bytes, dtype, [filters.len() * channels * height, width]);
+        for n in 0..filters.len() * channels {
+            let from = self.taps(running, filters.start + n / channels, n % channels);
+            routines.read(from, all.lend().part(n * height..(n + 1) * height, 0..width));
+        }
+    }
+
+    /// The matrix, in any later phase.
+    #[inline]
+    pub(super) fn weights<'a>(&self, routines: &Routines, parts: &Parts<'a>) -> Tile<'a> {
         match self.in_place {
-            Some(_) => Needs::default(),
+            Some(weights) => weights.at(parts.running(), 0),
             None => {
-                let shared = routines.room(self.shape[0].saturating_mul(self.len()));
-                Needs { phases: 2, scratch: 0, shared }
+                Tile::in_bytes(parts.filled_shared(), routines.dtype, [self.counts[0], self.len()])
             }
         }
-    }
-
-    /// The size of a phase, if it is the one that copies.
-    pub(super) fn copying(&self, phase: usize) -> Option<Phase> {
-        let cost = self.shape[0] as f32 * self.len() as f32;
-        (self.in_place.is_none() && phase == 0).then_some(Phase { parts: self.shape[0], cost })
-    }
-
-    /// Runs the parts if this is the phase that copies. Otherwise gives the weights and biases.
-    ///
-    /// # Safety
-    ///
-    /// It is called by a running kernel that has these [`needs`](Self::needs).
-    pub(super) unsafe fn copy_or_get(
-        &self,
-        routines: &Routines,
-        phase: usize,
-        parts: Range<usize>,
-        scratch: &Scratch<'_>,
-    ) -> Option<(Matrix, Option<Matrix>)> {
-        if let Some(weights) = self.in_place {
-            return Some((weights, self.bias));
-        }
-        let copy = Matrix::rows(scratch.shared(), routines.dtype, self.len());
-        if phase > 0 {
-            return Some((copy, self.bias));
-        }
-        let [_, channels, height, width] = self.shape;
-        for filter in parts {
-            for channel in 0..channels {
-                let from = self.taps(filter, channel);
-                let to =
-                    Matrix { row: width as isize, ..copy.at(filter, channel * height * width) };
-                // SAFETY: the shared memory has a row for each filter, and these are this caller's.
-                unsafe { routines.read(from, [height, width], to) };
-            }
-        }
-        None
     }
 }

@@ -1,45 +1,42 @@
 //! The input and output of a convolution or a pool.
 
-use std::ops::Range;
-
-use super::matrix::Matrix;
-use super::micro::{PlaneReader, Routines};
-use super::output::{Output, OutputTile};
-use super::windows::Windows;
+use super::output::Output;
 use crate::kernels::elementwise::Epilogue;
-use crate::memory::operand::Operand;
+use crate::memory::grid::{Cells, Grid};
+use crate::memory::tile::Stack;
+use crate::memory::tiling::{Input, Running, Source, Target};
+use crate::micro::{Routines, Windows};
 
 /// What a convolution and a pool have in common.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(super) struct Images {
     pub routines: &'static Routines,
     pub windows: Windows,
     pub count: usize,
     /// Of the input and of the output.
     pub channels: [usize; 2],
-    /// The elements from one image to the next, in the input and in the output.
+    pub source: Source,
+    /// The input's elements from one image to the next, and from one channel to the next.
     pub steps: [isize; 2],
-    /// The first input image, with a row for each channel.
-    pub planes: Matrix,
-    pub output: Output,
+    /// The step through all pixels of an input plane, if there is one.
+    pub pixel_step: Option<isize>,
+    pub epilogue: Option<Epilogue>,
 }
 
 impl Images {
     /// The settings are the kernel, stride, padding and dilation.
     pub(super) fn new(
         routines: &'static Routines,
-        [input, output]: [Operand<'_>; 2],
+        (input, output): (&Input<'_>, &Target<'_>),
         [kernel, stride, padding, dilation]: [[usize; 2]; 4],
         epilogue: Option<Epilogue>,
     ) -> Self {
-        let size = |image: Operand<'_>| [image.extent(2), image.extent(1)];
-        let input_steps = [input.stride(2), input.stride(1)];
         Self {
             routines,
             windows: Windows {
-                input: size(input),
-                input_steps,
-                output: size(output),
+                input: [input.extent(2), input.extent(1)],
+                input_steps: [input.stride(2), input.stride(1)],
+                output: [output.extent(2), output.extent(1)],
                 kernel,
                 stride,
                 padding,
@@ -47,33 +44,23 @@ impl Images {
             },
             count: output.extent(4),
             channels: [input.extent(3), output.extent(3)],
-            steps: [input.stride(4), output.stride(4)],
-            planes: Matrix { column: input.merged_stride(2).unwrap_or(0), ..input.matrix(3, 0) },
-            output: Output::of_images(output, epilogue),
+            source: input.source(),
+            steps: [input.stride(4), input.stride(3)],
+            pixel_step: input.merged_stride(2),
+            epilogue,
         }
     }
 
-    pub(super) fn source(&self) -> PlaneReader {
-        let dtype = self.planes.dtype;
-        PlaneReader {
-            load_any: self.routines.reading(dtype).load_any,
-            size: dtype.size() as isize,
-            step: self.windows.lane_step(),
-        }
+    /// The output, with a row of pixels for each channel.
+    pub(super) fn output(&self, out: Target<'_>, cells: Cells) -> Output {
+        Output { grid: Grid::new(out, cells), epilogue: self.epilogue }
     }
 
-    /// An image's planes from a channel on.
-    pub(super) fn planes(&self, image: usize, channel: usize) -> Matrix {
-        self.planes.shifted(image as isize * self.steps[0]).at(channel, 0)
-    }
-
-    pub(super) fn tile(
-        &self,
-        image: usize,
-        channels: Range<usize>,
-        pixels: Range<usize>,
-    ) -> OutputTile {
-        let (offset, rows_before) = (image as isize * self.steps[1], image * self.channels[1]);
-        OutputTile { offset, rows_before, rows: channels, columns: pixels }
+    /// The planes of an input image.
+    #[inline]
+    pub(super) fn planes<'a>(&self, running: Running<'a>, image: usize) -> Stack<'a> {
+        let Windows { input: [height, width], input_steps: [down, across], .. } = self.windows;
+        let (steps, shape) = ([self.steps[1], down, across], [self.channels[0], height, width]);
+        self.source.stack(running, image as isize * self.steps[0], steps, shape)
     }
 }

@@ -1,139 +1,121 @@
 //! The way from a tile of sums to the output, and through the epilogue while it is in cache.
-#![allow(unsafe_code)]
 
 use std::ops::Range;
 
-use ndkeel_core::Result;
+use bytemuck::Pod;
+use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
+use ndkeel_core::{DType, Element};
 
-use super::matrix::Matrix;
-use super::micro::Routines;
+use super::product::Sums;
 use crate::kernels::elementwise::Epilogue;
-use crate::memory::operand::Operand;
+use crate::memory::grid::{Grid, Piece};
 use crate::memory::scratch::Scratch;
+use crate::memory::tile::{Tile, TileMut};
+use crate::memory::walk::pieces;
+use crate::micro::Routines;
+use crate::simd::Level;
 
-/// Where a kernel's results go: matrices whose rows follow each other in row-major order.
-#[derive(Clone)]
+/// Where a kernel's results go.
 pub(super) struct Output {
-    /// The first matrix.
-    pub matrix: Matrix,
-    pub columns: usize,
-    /// If a row is an image that one stride cannot walk: its width, and the step between lines.
-    pub lines: Option<(usize, isize)>,
+    pub grid: Grid,
     pub epilogue: Option<Epilogue>,
 }
 
-/// A tile of one of the output's matrices.
-#[derive(Clone)]
-pub(super) struct OutputTile {
-    /// The elements from the first matrix to this one.
-    pub offset: isize,
-    /// The rows in all the matrices before this one.
-    pub rows_before: usize,
-    pub rows: Range<usize>,
-    pub columns: Range<usize>,
+/// One call's means to write there.
+pub(super) struct Writer<'a> {
+    routines: &'a Routines,
+    epilogue: Option<Epilogue>,
+    /// Room for the sums of a piece, unless the output can hold them.
+    stage: Option<TileMut<'a>>,
+    scratch: Scratch<'a>,
 }
 
+/// The sums of one piece of the output.
+pub(super) struct Pending<'a, 'b>(pub &'a mut Writer<'b>, pub Piece<'a>);
+
 impl Output {
-    /// The output of a convolution or a pool: a row of pixels for each channel.
-    pub(super) fn of_images(output: Operand<'_>, epilogue: Option<Epilogue>) -> Self {
-        let (merged, width) = (output.merged_stride(2), output.extent(1));
-        Self {
-            matrix: Matrix { column: merged.unwrap_or(output.stride(1)), ..output.matrix(3, 1) },
-            columns: output.extent(2) * width,
-            lines: merged.is_none().then(|| (width, output.stride(2))),
-            epilogue,
-        }
-    }
-
-    /// Whether sums can be kept in the output itself.
-    #[inline]
-    fn is_direct(&self, routines: &Routines) -> bool {
-        self.matrix.has_rows_of(routines.dtype) && self.lines.is_none()
-    }
-
-    /// The scratch for [`stage`](Self::stage) and [`finish`](Self::finish).
+    /// The scratch for a writer of pieces up to this size.
     #[inline]
     pub(super) fn room(&self, routines: &Routines, [rows, columns]: [usize; 2]) -> usize {
-        let staged = if self.is_direct(routines) { 0 } else { routines.room(rows * columns) };
-        staged + self.epilogue.as_ref().map_or(0, Epilogue::scratch_bytes)
+        let staged = if self.grid.has_rows_of(routines.dtype) { 0 } else { rows * columns };
+        routines.room(staged) + self.epilogue.as_ref().map_or(0, Epilogue::scratch_bytes)
     }
 
-    /// Room for the sums of a tile, unless the output can hold them.
     #[inline]
-    pub(super) fn stage(
+    pub(super) fn writer<'a>(
         &self,
-        routines: &Routines,
+        routines: &'a Routines,
         size: [usize; 2],
-        scratch: &mut Scratch<'_>,
-    ) -> Option<Matrix> {
-        (!self.is_direct(routines)).then(|| routines.take(scratch, size))
+        mut scratch: Scratch<'a>,
+    ) -> Writer<'a> {
+        let is_direct = self.grid.has_rows_of(routines.dtype);
+        let stage = (!is_direct).then(|| routines.take(&mut scratch, size));
+        Writer { routines, epilogue: self.epilogue, stage, scratch }
+    }
+}
+
+impl Writer<'_> {
+    /// Runs the epilogue on some rows that have been stored.
+    #[inline]
+    pub(super) fn follow_up(&mut self, piece: &mut Piece<'_>, rows: Range<usize>) {
+        if let Some(epilogue) = &self.epilogue {
+            epilogue.apply(piece.elements(rows), self.scratch.rest());
+        }
+    }
+}
+
+impl Sums for Pending<'_, '_> {
+    #[inline]
+    fn shape(&self) -> [usize; 2] {
+        self.1.shape()
     }
 
-    /// Where a tile's sums are kept.
     #[inline]
-    pub(super) fn sums(&self, tile: &OutputTile, stage: Option<Matrix>) -> Matrix {
-        stage.unwrap_or(self.matrix.shifted(tile.offset).at(tile.rows.start, tile.columns.start))
-    }
-
-    /// Moves some of a tile's rows, counted from its top, to the output, and runs the epilogue.
-    ///
-    /// # Safety
-    ///
-    /// The tile lies in the output and belongs to this thread, and those sums are final.
-    #[inline]
-    pub(super) unsafe fn finish(
-        &self,
-        routines: &Routines,
-        (tile, stage): (&OutputTile, Option<Matrix>),
-        rows: Range<usize>,
-        scratch: &mut Scratch<'_>,
-    ) -> Result<()> {
-        let top = tile.rows.start;
-        let done = OutputTile { rows: top + rows.start..top + rows.end, ..tile.clone() };
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(stage) = stage {
-                self.store(routines, &done, stage.at(rows.start, 0));
-            }
-            self.follow_up(&done, scratch)
+    fn room_for(&mut self, rows: Range<usize>, columns: Range<usize>) -> TileMut<'_> {
+        match &mut self.0.stage {
+            Some(stage) => stage.lend().part(rows, columns),
+            None => self.1.tile(rows, columns),
         }
     }
 
-    /// Copies sums to a tile, under the conditions of [`finish`](Self::finish).
-    pub(super) unsafe fn store(&self, routines: &Routines, tile: &OutputTile, sums: Matrix) {
-        let Range { start: left, end: right } = tile.columns;
-        let (width, step) = self.lines.unwrap_or((self.columns, 0));
-        for line in left / width..right.div_ceil(width) {
-            let (first, end) = (left.max(line * width), right.min((line + 1) * width));
-            let to = self.matrix.shifted(tile.offset + line as isize * step);
-            let size = [tile.rows.len(), end - first];
-            // SAFETY: the caller's promise, and this is the tile's share of one line.
-            unsafe {
-                routines.write(
-                    sums.at(0, first - left),
-                    size,
-                    to.at(tile.rows.start, first - line * width),
-                )
-            };
+    #[inline]
+    fn finish(&mut self, rows: Range<usize>) {
+        let Self(writer, piece) = self;
+        if let Some(stage) = &writer.stage {
+            store(writer.routines, stage.view().some_rows(rows.clone()), piece, rows.start);
+        }
+        writer.follow_up(piece, rows);
+    }
+}
+
+/// Copies sums to the rows of a piece from `top` on, rounding if it is of half precision.
+pub(super) fn store(routines: &Routines, sums: Tile<'_>, piece: &mut Piece<'_>, top: usize) {
+    for line in piece.lines() {
+        let from = sums.some_columns(line.clone());
+        let mut to = piece.tile(top..top + sums.rows(), line);
+        match to.view().dtype() {
+            DType::F16 => narrow::<f16>(routines.level, from, to),
+            DType::BF16 => narrow::<bf16>(routines.level, from, to),
+            _ if to.view().has_rows() => _ = routines.read(from, to),
+            _ => to.copy_from(routines.level, from),
         }
     }
+}
 
-    /// Runs the epilogue on a tile that this thread has stored.
-    #[inline]
-    pub(super) unsafe fn follow_up(
-        &self,
-        tile: &OutputTile,
-        scratch: &mut Scratch<'_>,
-    ) -> Result<()> {
-        let Some(epilogue) = &self.epilogue else { return Ok(()) };
-        let (rows, len) = (tile.rows.len(), tile.columns.len());
-        let first = (tile.rows_before + tile.rows.start) * self.columns + tile.columns.start;
-        if len == self.columns {
-            // SAFETY: these are the tile's elements, which the caller has written.
-            return unsafe { epilogue.apply(first..first + rows * len, scratch.rest()) };
+fn narrow<H: Element + Pod>(level: Level, from: Tile<'_>, mut to: TileMut<'_>)
+where
+    [H]: HalfFloatSliceExt,
+{
+    const PIECE: usize = 256;
+    let (mut wide, mut rounded) = ([0f32; PIECE], [H::default(); PIECE]);
+    for columns in pieces(0..from.columns(), PIECE) {
+        for rows in pieces(0..from.rows(), PIECE / columns.len()) {
+            let (shape, len) = ([rows.len(), columns.len()], rows.len() * columns.len());
+            TileMut::of(&mut wide, shape)
+                .copy_from(level, from.part(rows.clone(), columns.clone()));
+            rounded[..len].convert_from_f32_slice(&wide[..len]);
+            to.lend().part(rows, columns.clone()).copy_from(level, Tile::of(&rounded, shape));
         }
-        let mut starts = (0..rows).map(|row| first + row * self.columns);
-        // SAFETY: as above.
-        unsafe { starts.try_for_each(|start| epilogue.apply(start..start + len, scratch.rest())) }
     }
 }

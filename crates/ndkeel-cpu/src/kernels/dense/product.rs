@@ -4,16 +4,15 @@
 //! at a time sweep across it from L1. The left is read where it lies, so a small product copies
 //! nothing. Each block's sums start from zero and are then added to the total, which keeps long
 //! sums accurate and fixes their order whatever the tile.
-#![allow(unsafe_code)]
 
 use std::ops::Range;
 
-use ndkeel_core::Result;
+use ndkeel_core::DType;
 
-use super::matrix::{Matrix, Panels};
-use super::micro::{Ahead, Block, DEPTH_BLOCK, Routines, TILE_ROWS};
 use crate::memory::scratch::Scratch;
+use crate::memory::tile::{Tile, TileMut};
 use crate::memory::walk::pieces;
+use crate::micro::{Addend, Ahead, DEPTH_BLOCK, Panels, PanelsMut, Routines, TILE_ROWS};
 use crate::simd::cache::{LINE, l2_bytes};
 
 /// The bytes in a row of a packed block, where L2 has less than a mebibyte and where it has more. The
@@ -42,31 +41,53 @@ const STREAMED_VECTORS: usize = 8;
 /// Where the right operand's blocks come from.
 #[derive(Clone, Copy)]
 pub(super) enum Right<'a> {
-    Matrix(Matrix),
+    Matrix(Tile<'a>),
     /// Packed already, and padded to whole panels.
-    Packed(Panels),
-    /// Writes the given rows of the tile's columns into panels.
-    Gathered(&'a dyn Fn(Range<usize>, Panels)),
+    Packed(Panels<'a>),
+    /// Writes the given rows into panels.
+    Gathered(&'a dyn Fn(Range<usize>, PanelsMut<'_>)),
 }
 
-/// `sums = addend + left · right`.
+/// `addend + left · right`.
+#[derive(Clone, Copy)]
 pub(super) struct Product<'a> {
-    pub rows: usize,
-    pub columns: usize,
-    pub depth: usize,
-    pub left: Matrix,
+    pub left: Tile<'a>,
     pub right: Right<'a>,
-    /// Contiguous rows in the type of the sums.
-    pub sums: Matrix,
-    /// Any matrix, or `sums` itself.
-    pub addend: Option<Matrix>,
+    pub addend: Addend<'a>,
+}
+
+/// Where a product goes: contiguous rows in the type of the sums.
+pub(super) trait Sums {
+    fn shape(&self) -> [usize; 2];
+
+    fn room_for(&mut self, rows: Range<usize>, columns: Range<usize>) -> TileMut<'_>;
+
+    /// Takes note that some rows are final.
+    fn finish(&mut self, _rows: Range<usize>) {}
+}
+
+impl Sums for TileMut<'_> {
+    fn shape(&self) -> [usize; 2] {
+        self.view().shape()
+    }
+
+    fn room_for(&mut self, rows: Range<usize>, columns: Range<usize>) -> TileMut<'_> {
+        self.lend().part(rows, columns)
+    }
 }
 
 /// A thread's means to compute products.
-pub(super) struct Multiplier {
-    pub routines: &'static Routines,
-    left: Matrix,
-    right: Panels,
+pub(super) struct Multiplier<'a> {
+    routines: &'static Routines,
+    left: TileMut<'a>,
+    right: PanelsMut<'a>,
+}
+
+/// A block of the right operand, as a microkernel takes it.
+#[derive(Clone, Copy)]
+enum Terms<'a> {
+    Panels(Panels<'a>, Ahead),
+    Columns(Tile<'a>),
 }
 
 impl Routines {
@@ -90,13 +111,14 @@ impl Routines {
     }
 
     /// Cuts a matrix of sums off the scratch.
-    pub(super) fn take(&self, scratch: &mut Scratch<'_>, [rows, pitch]: [usize; 2]) -> Matrix {
-        let bytes = scratch.take::<u8>(rows * pitch * self.dtype.size());
-        Matrix::rows(bytes.as_mut_ptr(), self.dtype, pitch)
+    #[inline]
+    pub(super) fn take<'a>(&self, scratch: &mut Scratch<'a>, shape: [usize; 2]) -> TileMut<'a> {
+        let bytes = scratch.take(shape[0] * shape[1] * self.dtype.size());
+        TileMut::in_bytes(bytes, self.dtype, shape)
     }
 }
 
-impl Multiplier {
+impl<'a> Multiplier<'a> {
     /// The extents of the buffers for the left and right operands. A line more than they need
     /// keeps their rows and panels out of each other's cache sets.
     fn buffers(routines: &Routines, [rows, columns, depth]: [usize; 3]) -> [[usize; 2]; 2] {
@@ -114,196 +136,136 @@ impl Multiplier {
     pub(super) fn new(
         routines: &'static Routines,
         size: [usize; 3],
-        scratch: &mut Scratch<'_>,
+        scratch: &mut Scratch<'a>,
     ) -> Self {
-        let [left, right] = Self::buffers(routines, size);
-        let first = Matrix { row: routines.panel as isize, ..routines.take(scratch, right) };
-        Self {
-            routines,
-            left: routines.take(scratch, left),
-            right: Panels { first, step: right[1] },
-        }
+        let ([left, right], depth) = (Self::buffers(routines, size), size[2].min(DEPTH_BLOCK));
+        let right = PanelsMut::packed(routines.take(scratch, right), [depth, routines.panel]);
+        Self { routines, left: routines.take(scratch, left), right }
     }
 
     /// Computes a product, and reports each chunk of rows once its sums are final.
-    ///
-    /// # Safety
-    ///
-    /// The matrices are valid over the product's extents, which are within those given to `new`,
-    /// and the scratch has not been reused since.
-    pub(super) unsafe fn run(
-        &self,
-        product: &Product<'_>,
-        finished: &mut dyn FnMut(Range<usize>) -> Result<()>,
-    ) -> Result<()> {
+    pub(super) fn run(&mut self, product: &Product<'_>, sums: &mut dyn Sums) {
+        let [rows, columns] = sums.shape();
         let sweep = match product.right {
-            Right::Packed(_) if product.rows <= STREAMED_ROWS => {
-                STREAMED_VECTORS * self.routines.lanes
-            }
-            Right::Matrix(matrix) if matrix.column != 1 && product.rows <= UNPACKED_ROWS => {
+            Right::Packed(_) if rows <= STREAMED_ROWS => STREAMED_VECTORS * self.routines.lanes,
+            Right::Matrix(matrix) if !matrix.has_rows() && rows <= UNPACKED_ROWS => {
                 self.routines.panel
             }
-            _ => product.columns,
+            _ => columns,
         };
-        if sweep >= product.columns {
-            // SAFETY: the caller's promise.
-            return unsafe { self.run_blocks(product, finished) };
-        }
         // With few rows, memory is the limit. It is fastest read in a few long streams, so a few
         // columns are summed to the end before the next begin.
-        for columns in pieces(0..product.columns, sweep) {
-            let right = match product.right {
-                Right::Packed(panels) => {
-                    Right::Packed(panels.at(0, self.routines.panels(columns.start)))
-                }
-                Right::Matrix(matrix) => Right::Matrix(matrix.at(0, columns.start)),
-                gathered => gathered,
-            };
-            let sums = product.sums.at(0, columns.start);
-            let addend = product.addend.map(|addend| addend.at(0, columns.start));
-            let narrow = Product { columns: columns.len(), right, sums, addend, ..*product };
-            // SAFETY: it is some columns of the caller's product.
-            unsafe { self.run_blocks(&narrow, &mut |_| Ok(())) }?;
-        }
-        finished(0..product.rows)
+        pieces(0..columns, sweep).for_each(|columns| self.sweep(product, columns, sums));
     }
 
-    unsafe fn run_blocks(
-        &self,
-        product: &Product<'_>,
-        finished: &mut dyn FnMut(Range<usize>) -> Result<()>,
-    ) -> Result<()> {
-        let Product { rows, columns, depth, .. } = *product;
-        let routines = self.routines;
+    fn sweep(&mut self, product: &Product<'_>, columns: Range<usize>, sums: &mut dyn Sums) {
+        let (routines, [rows, depth]) = (self.routines, product.left.shape());
+        let is_last = columns.end == sums.shape()[1];
         // An empty sum is one block of no terms.
         for block in 0..depth.div_ceil(DEPTH_BLOCK).max(1) {
             let terms = block * DEPTH_BLOCK..depth.min((block + 1) * DEPTH_BLOCK);
-            // SAFETY: these terms are the product's.
-            let (right, multiply) = unsafe { self.right_block(product, terms.clone()) };
-            let (mut first, mut ahead) = (0, self.ahead(product, right, terms.clone()));
+            let place = [terms.clone(), columns.clone()];
+            let (mut first, mut right) =
+                (0, right_block(routines, product, place, &mut self.right));
             while first < rows {
                 // A few rows left over join the chunk before them in making full tiles.
                 let left_over = (ROW_CHUNK + 1..ROW_CHUNK + 4).contains(&(rows - first));
                 let count =
                     if left_over { ROW_CHUNK - TILE_ROWS } else { ROW_CHUNK.min(rows - first) };
-                let sums = product.sums.at(first, 0);
-                let addend = match product.addend.map(|addend| addend.at(first, 0)) {
-                    _ if block > 0 => Some(sums),
-                    Some(addend)
-                        if addend.dtype != routines.dtype || !matches!(addend.column, 0 | 1) =>
-                    {
-                        // SAFETY: both have this chunk of the product.
-                        unsafe { routines.read(addend, [count, columns], sums) };
-                        Some(sums)
-                    }
-                    addend => addend,
+                let chunk = first..first + count;
+                let mut tile = sums.room_for(chunk.clone(), columns.clone());
+                let addend = match product.addend {
+                    _ if block > 0 => Addend::Sums,
+                    Addend::Of(all) => match all.part(chunk.clone(), columns.clone()) {
+                        own if routines.can_add(own) => Addend::Of(own),
+                        own => {
+                            routines.read(own, tile.lend());
+                            Addend::Sums
+                        }
+                    },
+                    other => other,
                 };
-                let mut left = product.left.at(first, terms.start);
-                if !self.suits_as_left(left, terms.len(), columns) {
-                    // SAFETY: the buffer holds a chunk of rows over a block of terms.
-                    unsafe { routines.read(left, [count, terms.len()], self.left) };
-                    left = self.left;
+                let mut left = product.left.part(chunk.clone(), terms.clone());
+                let few_sweeps = columns.len() < TRANSPOSED_PANELS * routines.panel;
+                let is_near = few_sweeps || is_compact(left.steps()[1], terms.len(), left.dtype());
+                if left.dtype() != routines.dtype || !is_near {
+                    left = routines.read(left, self.left.lend());
                 }
-                let block = Block {
-                    rows: count,
-                    columns,
-                    depth: terms.len(),
-                    left,
-                    right,
-                    sums,
-                    addend,
-                    ahead,
-                };
-                // SAFETY: each matrix is the product's own from this chunk and block on, or its copy.
-                unsafe { multiply(&block) };
-                ahead.offset += ahead.step * (terms.len() * count.div_ceil(TILE_ROWS)) as isize;
-                if terms.end == depth {
-                    finished(first..first + count)?;
+                match &mut right {
+                    Terms::Columns(right) => routines.multiply_row(left, *right, addend, tile),
+                    Terms::Panels(right, ahead) => {
+                        routines.multiply(left, *right, addend, tile, *ahead);
+                        let turns = terms.len() * count.div_ceil(TILE_ROWS);
+                        ahead.offset += ahead.step * turns as isize;
+                    }
+                }
+                if is_last && terms.end == depth {
+                    sums.finish(chunk);
                 }
                 first += count;
             }
         }
-        Ok(())
-    }
-
-    /// As [`run`](Self::run), for a caller with nothing to do meanwhile.
-    pub(super) unsafe fn multiply(&self, product: &Product<'_>) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.run(product, &mut |_| Ok(())) }
-    }
-
-    /// A packed weight comes from memory, so the strips of one block share fetching the next.
-    #[inline]
-    fn ahead(&self, product: &Product<'_>, right: Panels, terms: Range<usize>) -> Ahead {
-        let (size, row) = (right.first.dtype.size() as isize, right.first.row);
-        let next = match product.right {
-            _ if right.first.start == self.right.first.start || product.rows > STREAMED_ROWS => {
-                return Ahead::default();
-            }
-            Right::Packed(_) if terms.end < product.depth => terms.len() as isize * row,
-            Right::Packed(_) => {
-                (self.routines.panels(product.columns) * right.step) as isize
-                    - terms.start as isize * row
-            }
-            _ => return Ahead::default(),
-        };
-        let strips = product.rows.div_ceil(TILE_ROWS) as isize;
-        Ahead { offset: next * size, step: (row * size + strips - 1) / strips }
-    }
-
-    fn suits_as_left(&self, left: Matrix, depth: usize, columns: usize) -> bool {
-        let few_sweeps = columns < TRANSPOSED_PANELS * self.routines.panel;
-        left.dtype == self.routines.dtype && (few_sweeps || is_compact(left.transposed(), depth))
-    }
-
-    /// Some rows of the right operand, and the loop that multiplies by them.
-    #[inline]
-    unsafe fn right_block(
-        &self,
-        product: &Product<'_>,
-        terms: Range<usize>,
-    ) -> (Panels, unsafe fn(&Block)) {
-        let (routines, rows, size) = (self.routines, product.rows, [terms.len(), product.columns]);
-        let reading = |panels: Panels| (panels, routines.reading(panels.first.dtype).multiply);
-        match product.right {
-            Right::Gathered(gather) => gather(terms, self.right),
-            Right::Packed(panels)
-                if panels.first.dtype == routines.dtype || rows <= STREAMED_ROWS =>
-            {
-                return reading(panels.at(terms.start, 0));
-            }
-            Right::Packed(panels) => {
-                for panel in 0..routines.panels(product.columns) {
-                    let from = panels.at(terms.start, panel).first;
-                    // SAFETY: the weight is whole panels, and the buffer holds a block of them.
-                    unsafe {
-                        routines.pack(from, [terms.len(), routines.panel], self.right.at(0, panel))
-                    };
-                }
-            }
-            Right::Matrix(matrix) => {
-                let block = matrix.at(terms.start, 0);
-                let whole = routines.panels(product.columns) * routines.panel == product.columns;
-                let in_place = match block.dtype == routines.dtype {
-                    true if rows == 1 && whole && block.row == 1 && block.column != 1 => {
-                        return (routines.side_by_side(block), routines.row_times_columns);
-                    }
-                    true => rows <= UNPACKED_ROWS || is_compact(block, terms.len()),
-                    false => rows <= UNPACKED_ROWS && whole,
-                };
-                if in_place && block.column == 1 {
-                    return reading(routines.side_by_side(block));
-                }
-                // SAFETY: the block lies within the product, and fits the buffer.
-                unsafe { routines.pack(block, size, self.right) };
-            }
-        }
-        reading(self.right)
     }
 }
 
-/// Whether some rows lie close enough together to be read in place again and again.
+/// A block of a product's right operand: where it lies, or else packed into `spare`.
 #[inline]
-pub(super) fn is_compact(matrix: Matrix, rows: usize) -> bool {
-    matrix.row.unsigned_abs().saturating_mul(rows * matrix.dtype.size()) <= UNPACKED_BYTES
+fn right_block<'a>(
+    routines: &Routines,
+    product: &Product<'a>,
+    [terms, columns]: [Range<usize>; 2],
+    spare: &'a mut PanelsMut<'_>,
+) -> Terms<'a> {
+    let ([rows, depth], own) = (product.left.shape(), 0..terms.len());
+    match product.right {
+        Right::Gathered(gather) => gather(terms, spare.part(own.clone(), 0)),
+        Right::Packed(all) if rows <= STREAMED_ROWS => {
+            // It comes from memory, so the strips of one block share fetching the next.
+            let ([row, panel], strips) = (all.byte_steps(), rows.div_ceil(TILE_ROWS));
+            let offset = match terms.end < depth {
+                true => terms.len() as isize * row,
+                false => {
+                    routines.panels(columns.len()) as isize * panel - terms.start as isize * row
+                }
+            };
+            let ahead = Ahead { offset, step: (row as usize).div_ceil(strips) as isize };
+            return Terms::Panels(all.part(terms, columns.start), ahead);
+        }
+        Right::Packed(all) if all.dtype() == routines.dtype => {
+            return Terms::Panels(all.part(terms, columns.start), Ahead::default());
+        }
+        Right::Packed(all) => {
+            for column in (0..columns.len()).step_by(routines.panel) {
+                let panel = all.part(terms.clone(), columns.start + column).first();
+                routines.pack(panel, spare.part(own.clone(), column));
+            }
+        }
+        Right::Matrix(all) => {
+            let whole = routines.panels(columns.len()) * routines.panel == columns.len();
+            let block = all.part(terms, columns);
+            let in_place = match block.dtype() == routines.dtype {
+                true if rows == 1 && whole && block.steps()[0] == 1 && !block.has_rows() => {
+                    return Terms::Columns(block);
+                }
+                true => {
+                    rows <= UNPACKED_ROWS || is_compact(block.steps()[0], own.len(), block.dtype())
+                }
+                false => rows <= UNPACKED_ROWS && whole,
+            };
+            if in_place && block.has_rows() {
+                return Terms::Panels(
+                    Panels::side_by_side(block, routines.panel),
+                    Ahead::default(),
+                );
+            }
+            routines.pack(block, spare.part(own.clone(), 0));
+        }
+    }
+    Terms::Panels(spare.view().part(own, 0), Ahead::default())
+}
+
+/// Whether some lines lie close enough together to be read in place again and again.
+#[inline]
+pub(super) fn is_compact(step: isize, lines: usize, dtype: DType) -> bool {
+    step.unsigned_abs().saturating_mul(lines * dtype.size()) <= UNPACKED_BYTES
 }

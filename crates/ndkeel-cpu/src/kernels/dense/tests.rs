@@ -1,22 +1,23 @@
 //! Each kernel against a plain float64 loop, on every level, over random shapes and layouts.
 #![allow(unsafe_code)]
 
-use half::{bf16, f16};
 use ndkeel_core::{DType, Layout, Scalar, View};
 use ndkeel_memory::{Block, Context};
+use ndkeel_ops::Action;
 
-use super::attention::Attention;
-use super::frozen::Frozen;
+use super::filters::Filters;
 use super::images::Images;
-use super::matmul::Matmul;
-use super::micro::Routines;
+use super::matmul::Factors;
 use super::stencil::{Kind, Stencil};
+use super::{attention, conv};
+use crate::kernels::frozen::Frozen;
 use crate::kernels::kernel::{Kernel, Slot};
-use crate::memory::operand::{Operand, Ptr};
 use crate::memory::scratch::Buffer;
-use crate::memory::tiling::Parts;
+use crate::memory::tile::Tile;
+use crate::memory::tiling::{Input, Parts, Target};
 use crate::memory::walk::pieces;
 use crate::memory::weights::WeightCache;
+use crate::micro::Routines;
 use crate::pool::ThreadPool;
 use crate::simd::Level;
 
@@ -67,28 +68,46 @@ struct Array {
 }
 
 impl Array {
-    fn operand(&self) -> Operand<'_> {
-        let skipped = self.layout.view().offset() * self.dtype.size();
-        let start = match self.layout.view().is_empty() {
-            true => std::ptr::dangling_mut::<u64>().cast(),
-            false => self.block.host_ptr().unwrap().as_ptr().wrapping_add(skipped),
-        };
-        Operand { start: Ptr(start), dtype: self.dtype, view: self.layout.view() }
+    fn array(&self) -> ndkeel_surface::Array<'_> {
+        ndkeel_surface::Array::new(&self.block, self.dtype, self.layout.view()).unwrap()
+    }
+
+    fn input(&self) -> Input<'_> {
+        Input::of(self.array()).unwrap()
+    }
+
+    fn target(&self) -> Target<'_> {
+        Target::of_array(self.array())
+    }
+
+    /// Gives `lower` no packed weights and then packed ones, and checks both kernels' bits.
+    #[track_caller]
+    fn check_frozen(
+        &self,
+        weight: &Self,
+        lower: impl Fn(Option<Frozen<'_>>, &mut Slot),
+        (want, case): (&[f64], &str),
+    ) -> usize {
+        weight.block.freeze().unwrap();
+        let (cache, pool) = (&WeightCache::new(weight.block.context()), &ThreadPool::new(3));
+        let [plain, packed] =
+            [None, Some(Frozen { cache, weight: weight.array(), pool })].map(|frozen| {
+                let mut slot = Slot::default();
+                lower(frozen, &mut slot);
+                self.check(slot.get().unwrap(), want, case)
+            });
+        assert!(plain == packed, "{case}: freezing the weight changed the bits");
+        cache.constants.stats().entries
     }
 
     fn values(&self) -> Vec<f64> {
-        let start = self.block.host_ptr().unwrap().as_ptr();
-        // SAFETY: the layout lies within the block.
-        let value = |at| unsafe {
-            match self.dtype {
-                DType::Bool => f64::from(*start.add(at)),
-                DType::I32 => f64::from(*start.cast::<i32>().add(at)),
-                DType::I64 => *start.cast::<i64>().add(at) as f64,
-                DType::F16 => (*start.cast::<f16>().add(at)).to_f64(),
-                DType::BF16 => (*start.cast::<bf16>().add(at)).to_f64(),
-                DType::F32 => f64::from(*start.cast::<f32>().add(at)),
-                _ => *start.cast::<f64>().add(at),
-            }
+        let (bytes, size) = (self.block.to_vec::<u8>().unwrap(), self.dtype.size());
+        let words = bytemuck::pod_collect_to_vec::<_, u64>(&bytes);
+        let all = Tile::in_bytes(bytemuck::cast_slice(&words), self.dtype, [1, bytes.len() / size]);
+        let value = |at: usize| match self.dtype {
+            DType::Bool => f64::from(bytes[at]),
+            DType::I32 | DType::I64 => all.integer(at) as f64,
+            _ => all.float(0, at),
         };
         self.layout.view().offsets().map(value).collect()
     }
@@ -97,15 +116,16 @@ impl Array {
     fn computed_by(&self, kernel: &dyn Kernel, group: usize) -> Vec<f64> {
         let (needs, mut private, mut shared) =
             (kernel.needs(), Buffer::default(), Buffer::default());
-        private.reserve(needs.scratch, &ndkeel_memory::Context::host()).unwrap();
-        shared.reserve(needs.shared, &ndkeel_memory::Context::host()).unwrap();
+        private.reserve(needs.scratch, &Context::host()).unwrap();
+        shared.reserve(needs.shared, &Context::host()).unwrap();
         // SAFETY: the memory is this test's, and the kernel was made from live arrays.
         unsafe {
             self.block.host_ptr().unwrap().write_bytes(0xFF, self.block.len());
             private.ptr().0.write_bytes(0xFF, private.len());
             for phase in 0..needs.phases {
                 for parts in pieces(0..kernel.phase(phase).parts, group) {
-                    kernel.run(phase, Parts::new(parts), private.scratch(shared.ptr())).unwrap();
+                    let parts = Parts::new(parts).sharing(shared.ptr().0, needs.shared, phase);
+                    kernel.run(phase, parts, private.scratch()).unwrap();
                 }
             }
         }
@@ -153,6 +173,23 @@ fn indices<const N: usize>(shape: [usize; N]) -> impl Iterator<Item = [usize; N]
     })
 }
 
+fn matmul(level: Level, [left, right, output]: [&Array; 3]) -> Slot {
+    let (factors, mut slot) = (Factors::of_matmul(&left.input(), &right.input()), Slot::default());
+    factors
+        .lower(Routines::new(level, output.dtype), (output.target(), None), None, &mut slot)
+        .unwrap();
+    slot
+}
+
+fn images(level: Level, [input, output]: [&Array; 2], settings: [[usize; 2]; 4]) -> Images {
+    Images::new(
+        Routines::new(level, output.dtype),
+        (&input.input(), &output.target()),
+        settings,
+        None,
+    )
+}
+
 /// Rows, columns and depth around the edges of tiles, panels, blocks and spans.
 fn product_size(dice: &mut Dice) -> [usize; 3] {
     loop {
@@ -176,14 +213,8 @@ fn matmul_matches_a_plain_loop() {
         let sum = |[at, i, j]: [usize; 3]| -> f64 {
             (0..k).map(|p| a[(at % lefts * m + i) * k + p] * b[(at % rights * k + p) * n + j]).sum()
         };
-        let operands = [&left, &right, &output].map(Array::operand);
-        let mut slot = Slot::default();
-        Matmul::new(Routines::new(level, dtype), operands, None).put(&mut slot);
-        output.check(
-            slot.get().unwrap(),
-            &indices([count, m, n]).map(sum).collect::<Vec<_>>(),
-            &case,
-        );
+        let want: Vec<_> = indices([count, m, n]).map(sum).collect();
+        output.check(matmul(level, [&left, &right, &output]).get().unwrap(), &want, &case);
     }
 }
 
@@ -199,22 +230,14 @@ fn linear_gives_the_same_bits_with_a_packed_weight() {
         let (x, w, b) = (input.values(), weight.values(), bias.values());
         let sum =
             |[i, j]: [usize; 2]| b[j] + (0..k).map(|p| x[i * k + p] * w[j * k + p]).sum::<f64>();
-        let (routines, operands) =
-            (Routines::new(level, dtype), [&input, &weight, &output].map(Array::operand));
-        let mut kernel = Matmul::linear(routines, operands, Some(bias.operand()), None);
+        let lower = |frozen: Option<Frozen<'_>>, slot: &mut Slot| {
+            let factors = Factors::of_linear(&input.input(), &weight.input(), Some(bias.input()));
+            factors
+                .lower(Routines::new(level, dtype), (output.target(), None), frozen, slot)
+                .unwrap();
+        };
         let want: Vec<_> = indices([m, n]).map(sum).collect();
-        let plain = output.check(&kernel, &want, &case);
-
-        weight.block.freeze().unwrap();
-        let cache = WeightCache::new(weight.block.context());
-        kernel
-            .pack_right(
-                Frozen { cache: &cache, source: &weight.block, pool: &ThreadPool::new(3) },
-                operands[1],
-            )
-            .unwrap();
-        packed_cases += cache.constants.stats().entries;
-        assert!(output.check(&kernel, &want, &case) == plain, "{case}: packing changed the bits");
+        packed_cases += output.check_frozen(&weight, lower, (&want, &case));
     }
     assert!(packed_cases > 20);
 }
@@ -231,9 +254,12 @@ fn millions_of_terms_stay_accurate() {
     for side in [1, 2] {
         let (left, right) = (filled([side, terms]), filled([terms, side]));
         let output = dice.array(DType::F32, &[side, side]);
-        let routines = Routines::new(Level::all().last().unwrap(), DType::F32);
-        let kernel = Matmul::new(routines, [&left, &right, &output].map(Array::operand), None);
-        output.check(&kernel, &[terms as f64 * f64::from(0.1f32).powi(2); 4], "a constant");
+        let slot = matmul(Level::all().last().unwrap(), [&left, &right, &output]);
+        output.check(
+            slot.get().unwrap(),
+            &[terms as f64 * f64::from(0.1f32).powi(2); 4],
+            "a constant",
+        );
     }
 }
 
@@ -271,20 +297,13 @@ fn attention_matches_a_plain_loop() {
             };
             want.extend((0..e).map(mixed));
         }
-        let operands = [&inputs[0], &inputs[1], &inputs[2], &output].map(Array::operand);
-        let mask = (mask_rows > 0).then(|| mask.operand());
-        match dtype {
-            DType::F64 => output.check(
-                &Attention::<f64>::new(level, operands, mask, causal, scale),
-                &want,
-                &case,
-            ),
-            _ => output.check(
-                &Attention::<f32>::new(level, operands, mask, causal, scale),
-                &want,
-                &case,
-            ),
-        };
+        let (inputs, mask) =
+            (inputs.each_ref().map(Array::input), (mask_rows > 0).then(|| mask.input()));
+        let lower =
+            if dtype == DType::F64 { attention::lower::<f64> } else { attention::lower::<f32> };
+        let (action, mut slot) = (Action::Attention { causal, scale }, Slot::default());
+        lower(Routines::new(level, dtype), action, inputs, mask, output.target(), &mut slot);
+        output.check(slot.get().unwrap(), &want, &case);
     }
 }
 
@@ -377,32 +396,12 @@ fn conv2d_matches_a_plain_loop() {
                 .fold(b[filter], |sum, (x, w)| sum + x.unwrap_or(0.0) * w)
         };
         let want: Vec<_> = indices([2, groups * o, oh, ow]).map(sum).collect();
-        weight.block.freeze().unwrap();
-        let cache = WeightCache::new(weight.block.context());
-        let [plain, kept] = [
-            None,
-            Some(Frozen { cache: &cache, source: &weight.block, pool: &ThreadPool::new(3) }),
-        ]
-        .map(|frozen| {
-            let images = Images::new(
-                Routines::new(level, dtype),
-                [input.operand(), output.operand()],
-                geometry.settings,
-                None,
-            );
-            let mut slot = Slot::default();
-            super::conv::lower(
-                images,
-                weight.operand(),
-                Some(bias.operand()),
-                frozen,
-                groups,
-                &mut slot,
-            )
-            .unwrap();
-            output.check(slot.get().unwrap(), &want, &case)
-        });
-        assert!(plain == kept, "{case}: freezing the weight changed the bits");
+        let images = images(level, [&input, &output], geometry.settings);
+        let filters = Filters::new(&weight.input(), Some(bias.input()));
+        let lower = |frozen: Option<Frozen<'_>>, slot: &mut Slot| {
+            conv::lower(images, output.target(), (filters, frozen), groups, slot).unwrap();
+        };
+        output.check_frozen(&weight, lower, (&want, &case));
     }
 }
 
@@ -412,9 +411,12 @@ fn a_vast_window_visits_only_its_image() {
     let (input, output) =
         (dice.array(DType::F32, &[1, 1, 1, 1]), dice.array(DType::F32, &[1, 1, 2, 2]));
     let settings = [[1 << 30; 2], [(1 << 30) - 1; 2], [(1 << 30) - 1; 2], [1; 2]];
-    let routines = Routines::new(Level::all().last().unwrap(), DType::F32);
-    let images = Images::new(routines, [input.operand(), output.operand()], settings, None);
-    output.check(&Stencil::new(images, Kind::Max), &[input.values()[0]; 4], "a vast window");
+    let images = images(Level::all().last().unwrap(), [&input, &output], settings);
+    output.check(
+        &Stencil::new(images, Kind::Max, output.target()),
+        &[input.values()[0]; 4],
+        "a vast window",
+    );
 }
 
 #[test]
@@ -430,13 +432,9 @@ fn pools_match_a_plain_loop() {
             seen if max => seen.fold(f64::NEG_INFINITY, f64::max),
             seen => seen.sum::<f64>() / (kh * kw) as f64,
         };
-        let images = Images::new(
-            Routines::new(level, dtype),
-            [input.operand(), output.operand()],
-            geometry.settings,
-            None,
-        );
-        let kernel = Stencil::new(images, if max { Kind::Max } else { Kind::Mean });
+        let images = images(level, [&input, &output], geometry.settings);
+        let kernel =
+            Stencil::new(images, if max { Kind::Max } else { Kind::Mean }, output.target());
         output.check(&kernel, &indices([2 * c, oh, ow]).map(fold).collect::<Vec<_>>(), &case);
     }
 }

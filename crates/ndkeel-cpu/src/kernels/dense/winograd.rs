@@ -4,7 +4,6 @@
 //! Its transforms only add and halve, so it rounds about as well as the direct sum, which larger
 //! cells do not. They may subtract an infinity from itself, or overflow, so a pixel that comes out
 //! not finite is summed directly.
-#![allow(unsafe_code)]
 
 use std::ops::Range;
 
@@ -12,22 +11,20 @@ use ndkeel_constants::WeakHolder;
 use ndkeel_core::{DType, Result};
 
 use super::filters::Filters;
-use super::frozen::Frozen;
 use super::images::Images;
-use super::matrix::{Matrix, Panels};
-use super::micro::{Patches, PlaneReader};
+use super::output::{Output, Writer, store};
 use super::product::{Multiplier, Product, ROW_CHUNK, Right};
-use super::tiling::PACKING;
-use super::windows::Windows;
+use super::sharing::PACKING;
+use crate::kernels::frozen::Frozen;
 use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
-use crate::memory::operand::{Operand, Ptr};
-use crate::memory::scratch::{Buffer, Scratch};
+use crate::memory::grid::{COLUMNS, Cells, MATRICES, ROWS, Region, Split};
+use crate::memory::scratch::Scratch;
+use crate::memory::tile::{Stack, Tile, TileMut};
+use crate::memory::tiling::{Running, Target};
 use crate::memory::walk::pieces;
 use crate::memory::weights::Form;
+use crate::micro::{Addend, POINTS, Panels, PanelsMut, Windows};
 use crate::simd::MAX_LANES;
-
-/// The points of a transformed cell.
-const POINTS: usize = 16;
 
 /// With fewer channels, the transforms of the images cost more than the products save.
 const FEWEST_CHANNELS: usize = 32;
@@ -45,24 +42,42 @@ const GATHERED_CHANNELS: usize = 32;
 pub(super) struct Winograd {
     images: Images,
     filters: Filters,
+    output: Output,
     /// The windows of the cells: 4×4, two apart.
     cells: Windows,
     /// The cells of a band, down and across. It has whole rows of them, or part of one.
     band: [usize; 2],
+    /// The sets of filters that meet a band in turn: an even number, which halves evenly.
+    chunks: usize,
     /// The transformed filters, unless a first phase has to make them.
     kept: Option<Form>,
 }
 
+/// Some cells of an image.
+struct Band<'a> {
+    running: Running<'a>,
+    image: usize,
+    planes: Stack<'a>,
+    down: Range<usize>,
+    across: Range<usize>,
+}
+
+impl Band<'_> {
+    fn len(&self) -> usize {
+        self.down.len() * self.across.len()
+    }
+}
+
 /// One call's working memory.
-struct Buffers {
-    gathered: Matrix,
+struct Buffers<'a> {
+    gathered: TileMut<'a>,
     /// A row for each point, which holds a matrix of channels by cells in panels.
-    inputs: Matrix,
+    inputs: TileMut<'a>,
     /// A row for each point, which holds a matrix of filters by cells.
-    sums: Matrix,
-    /// Two rows of pixels for each filter.
-    pixels: Matrix,
-    biases: Matrix,
+    sums: TileMut<'a>,
+    /// Two rows of pixels for each filter, end to end.
+    pixels: TileMut<'a>,
+    biases: TileMut<'a>,
 }
 
 impl Winograd {
@@ -75,32 +90,40 @@ impl Winograd {
             && cells * images.count >= 2 * FEWEST_CELLS
     }
 
-    pub(super) fn new(images: Images, filters: Filters) -> Self {
-        let output = images.windows.output.map(|extent| extent.div_ceil(2));
-        let cells = Windows { kernel: [4; 2], stride: [2; 2], output, ..images.windows };
+    pub(super) fn new(
+        images: Images,
+        filters: Filters,
+        frozen: Option<Frozen<'_>>,
+        out: Target<'_>,
+    ) -> Result<Self> {
+        let Images { routines, windows, count, channels: [inputs, outputs], .. } = images;
+        let output = windows.output.map(|extent| extent.div_ceil(2));
+        let cells = Windows { kernel: [4; 2], stride: [2; 2], output, ..windows };
         let across = output[1].min(BAND_CELLS);
         let band = [(BAND_CELLS / across).min(output[0]), across];
-        Self { images, filters, cells, band, kept: None }
-    }
-
-    /// Takes the transformed filters from the constant cache.
-    pub(super) fn keep_filters(&mut self, frozen: Frozen<'_>, weight: Operand<'_>) -> Result<()> {
-        let [inputs, outputs] = self.images.channels;
-        let [a, b, c, d] = [4, 3, 2, 1].map(|back| weight.stride(back) as usize);
-        let key = [inputs, outputs, a, b, c, d, weight.dtype.code().into()];
-        let mut buffer = Buffer::default();
-        let weight = (frozen.source, weight.start.0, key);
-        let form = frozen.cache.form(b"winograd", weight, self.filter_bytes(), |start| {
-            buffer.reserve(self.images.routines.room(self.taps_len()), frozen.source.context())?;
-            // SAFETY: the job that is being lowered has borrowed the weight, and both have room.
-            unsafe {
-                start.write_bytes(0, self.filter_bytes());
-                self.transform_filters(0..outputs, start, buffer.scratch(Ptr(start)));
-            }
-            Ok(())
-        });
-        self.kept = form?;
-        Ok(())
+        let chunks = outputs.div_ceil(ROW_CHUNK).next_multiple_of(2);
+        let splits = [
+            Split::every(count, 1),
+            Split::among(outputs, 1, chunks),
+            Split::every(windows.pixels(), 2 * band[0] * windows.output[1]),
+        ];
+        let output = images.output(out, Cells::new(splits, [MATRICES, COLUMNS, ROWS]));
+        let mut kernel = Self { images, filters, output, cells, band, chunks, kept: None };
+        if let Some(frozen) = frozen {
+            let ([a, b], [c, d]) = (filters.steps, filters.taps.steps);
+            let [a, b, c, d] = [a, b, c, d].map(|step| step as usize);
+            let key = [inputs, outputs, a, b, c, d, filters.taps.dtype().code().into()];
+            let pack = |running: Running<'_>, chunks: Range<usize>, to: &mut [u8]| {
+                let mut taps = vec![0u64; 9 * kernel.pitch()];
+                let taps = bytemuck::cast_slice_mut(&mut taps);
+                let taps = TileMut::in_bytes(taps, routines.dtype, [9, kernel.pitch()]);
+                to.fill(0);
+                kernel.transform_filters(running, chunks, taps, to);
+            };
+            kernel.kept =
+                frozen.form(b"winograd", key, [chunks, kernel.chunk_bytes()], a > b, &pack)?;
+        }
+        Ok(kernel)
     }
 
     /// A transformed filter's channels, padded to whole vectors.
@@ -108,47 +131,38 @@ impl Winograd {
         self.images.channels[0].next_multiple_of(MAX_LANES)
     }
 
-    fn taps_len(&self) -> usize {
-        self.pitch().saturating_mul(9)
+    /// A transformed chunk has a row for each point, which holds a matrix of filters by channels. An
+    /// odd line keeps points out of each other's cache sets, here and in the [`Buffers`].
+    fn chunk_shape(&self) -> [usize; 2] {
+        let filters = self.images.channels[1].div_ceil(self.chunks);
+        [POINTS, self.pitch().saturating_mul(filters).saturating_add(MAX_LANES)]
     }
 
-    /// The elements for each point of the filters. An odd line keeps points out of each other's
-    /// cache sets, here and in the [`Buffers`].
-    fn filters_len(&self) -> usize {
-        self.pitch().saturating_mul(self.images.channels[1]).saturating_add(MAX_LANES)
+    fn chunk_bytes(&self) -> usize {
+        self.images.routines.room(self.chunk_shape()[1].saturating_mul(POINTS))
     }
 
-    fn filter_bytes(&self) -> usize {
-        self.images.routines.room(self.filters_len().saturating_mul(POINTS))
+    fn filters_of(&self, chunk: usize) -> Range<usize> {
+        Split::among(self.images.channels[1], 1, self.chunks).places(chunk..chunk + 1)
     }
 
-    unsafe fn transform_filters(
+    fn transform_filters(
         &self,
-        filters: Range<usize>,
-        to: *mut u8,
-        mut scratch: Scratch<'_>,
+        running: Running<'_>,
+        chunks: Range<usize>,
+        mut taps: TileMut<'_>,
+        to: &mut [u8],
     ) {
-        let routines = self.images.routines;
-        let taps = routines.take(&mut scratch, [9, self.pitch()]);
-        // SAFETY: `taps` has just been cut to this size, and the caller has room for these filters.
-        unsafe {
-            taps.start.write_bytes(0, self.taps_len() * routines.dtype.size());
-            let points = Matrix::rows(to, routines.dtype, self.filters_len());
-            for filter in filters {
-                self.filters.read_by_tap(routines, filter, taps);
-                (routines.winograd.filter)(taps, self.pitch(), points.at(0, filter * self.pitch()));
+        let (routines, pitch) = (self.images.routines, self.pitch());
+        taps.copy_from(routines.level, Tile::zeros(routines.dtype, [9, pitch]));
+        for (chunk, to) in chunks.zip(to.chunks_exact_mut(self.chunk_bytes())) {
+            let mut points = TileMut::in_bytes(to, routines.dtype, self.chunk_shape());
+            for (n, filter) in self.filters_of(chunk).enumerate() {
+                self.filters.read_by_tap(routines, (running, filter), taps.lend());
+                let to = points.lend().part(0..POINTS, n * pitch..(n + 1) * pitch);
+                routines.transform_filter(taps.view(), to);
             }
         }
-    }
-
-    /// The sets of filters that meet a band in turn: an even number, which halves evenly.
-    fn chunks(&self) -> usize {
-        self.images.channels[1].div_ceil(ROW_CHUNK).next_multiple_of(2)
-    }
-
-    /// The bands of an image, down and across.
-    fn bands(&self) -> [usize; 2] {
-        [0, 1].map(|axis| self.cells.output[axis].div_ceil(self.band[axis]))
     }
 
     /// The extents of the [`Buffers`]'s matrices.
@@ -163,154 +177,113 @@ impl Winograd {
         ]
     }
 
-    /// The transformed inputs at one point.
-    fn panels(&self, buffers: &Buffers, point: usize) -> Panels {
-        let Images { routines, channels, .. } = self.images;
-        let first = Matrix { row: routines.panel as isize, ..buffers.inputs.at(point, 0) };
-        Panels { first, step: channels[0] * routines.panel }
+    fn transform_inputs(&self, buffers: &mut Buffers<'_>, band: &Band<'_>) {
+        let Images { routines, channels: [inputs, _], .. } = self.images;
+        let (first, panel) =
+            (band.down.start * self.cells.output[1] + band.across.start, routines.panel);
+        for channels in pieces(0..inputs, GATHERED_CHANNELS) {
+            let (planes, rows) = (band.planes.part(channels.clone()), 0..channels.len() * POINTS);
+            for cells in pieces(first..first + band.len(), routines.lanes) {
+                let column = cells.start - first;
+                let gathered = PanelsMut::side_by_side(buffers.gathered.lend(), panel);
+                routines.patches(&self.cells, planes, [rows.clone(), cells], gathered);
+                let start = (column / panel * inputs + channels.start) * panel + column % panel;
+                let to = buffers.inputs.lend().part(0..POINTS, start..inputs * BAND_CELLS);
+                routines.transform_input(buffers.gathered.view().some_rows(rows.clone()), to);
+            }
+        }
     }
 
-    unsafe fn transform_inputs(&self, buffers: &Buffers, image: usize, cells: Range<usize>) {
-        let Images { routines, channels: [inputs, _], .. } = self.images;
-        let source = PlaneReader { step: self.cells.lane_step(), ..self.images.source() };
-        let (lanes, gathered) = (routines.lanes as isize, buffers.gathered);
-        for channels in pieces(0..inputs, GATHERED_CHANNELS) {
-            let (planes, rows) =
-                (self.images.planes(image, channels.start), 0..channels.len() * POINTS);
-            for pixels in pieces(cells.clone(), routines.lanes) {
-                let column = pixels.start - cells.start;
-                let to = routines.side_by_side(gathered);
-                let patches =
-                    Patches { windows: &self.cells, planes, rows: rows.clone(), pixels, to };
-                // SAFETY: the cells are the image's, and `gathered` holds a vector of each point.
-                unsafe { (routines.patches)(&patches, source) };
-                let first =
-                    self.panels(buffers, 0).at(channels.start, column / routines.panel).first;
-                let to = Matrix {
-                    row: buffers.inputs.row,
-                    column: first.row,
-                    ..first.at(0, column % routines.panel)
-                };
-                // SAFETY: `inputs` holds every channel over a band.
-                unsafe {
-                    (routines.winograd.input)(
-                        Matrix { column: POINTS as isize * lanes, ..gathered },
-                        channels.len(),
-                        to,
-                    )
-                };
-            }
+    /// Multiplies a band's transformed inputs by a transformed chunk of `count` filters.
+    fn multiply(
+        &self,
+        multiplier: &mut Multiplier<'_>,
+        buffers: &mut Buffers<'_>,
+        (chunk, count): (Tile<'_>, usize),
+        cells: usize,
+    ) {
+        let Images { routines, channels: [depth, _], .. } = self.images;
+        for point in 0..POINTS {
+            let (own, panel) = (point..point + 1, routines.panel);
+            let filters = chunk.some_rows(own.clone()).reshaped([count, self.pitch()]);
+            let inputs = buffers.inputs.view().some_rows(own.clone());
+            let panels = inputs.reshaped([routines.panels(BAND_CELLS), depth * panel]);
+            let right = Right::Packed(Panels::packed(panels, [depth, panel]));
+            let product =
+                Product { left: filters.some_columns(0..depth), right, addend: Addend::Nothing };
+            let sums = buffers.sums.lend().part(own, 0..count * BAND_CELLS);
+            let mut sums =
+                sums.reshaped([count, BAND_CELLS]).part(0..count, 0..routines.padded(cells));
+            multiplier.run(&product, &mut sums);
         }
     }
 
     /// Sums directly those of one filter's pixels over a band that are not finite.
     #[cold]
-    unsafe fn mend(
-        &self,
-        pixels: Matrix,
-        [image, filter]: [usize; 2],
-        [down, across]: [Range<usize>; 2],
-    ) {
-        let Windows { input, input_steps, padding, .. } = self.images.windows;
-        let width = 2 * across.len();
-        for (line, column) in
-            (0..2 * down.len()).flat_map(|line| (0..width).map(move |at| (line, at)))
-        {
-            let pixel = pixels.at(line % 2, line / 2 * width + column);
-            // SAFETY: the pixel is the band's, and only places within the image are read.
-            unsafe {
-                if pixel.value().is_finite() {
-                    continue;
-                }
-                let mut sum = self.filters.bias.map_or(0.0, |bias| bias.at(filter, 0).value());
-                for term in 0..self.filters.len() {
-                    let (channel, tap) = (term / 9, [term / 3 % 3, term % 3]);
-                    let y = (2 * down.start + line + tap[0]).wrapping_sub(padding[0]);
-                    let x = (2 * across.start + column + tap[1]).wrapping_sub(padding[1]);
-                    let seen = || y as isize * input_steps[0] + x as isize * input_steps[1];
+    fn mend(&self, mut pixels: TileMut<'_>, band: &Band<'_>, filter: usize) {
+        let Windows { input, padding, .. } = self.images.windows;
+        let width = 2 * band.across.len();
+        for (line, column) in (0..4 * band.len()).map(|n| (n / width, n % width)) {
+            let (row, place) = (line % 2, line / 2 * width + column);
+            if pixels.view().float(row, place).is_finite() {
+                continue;
+            }
+            let mut sum = self.filters.biases(band.running).map_or(0.0, |it| it.float(filter, 0));
+            for channel in 0..band.planes.len() {
+                let taps = self.filters.taps(band.running, filter, channel);
+                for [down, across] in (0..9).map(|tap| [tap / 3, tap % 3]) {
+                    let y = (2 * band.down.start + line + down).wrapping_sub(padding[0]);
+                    let x = (2 * band.across.start + column + across).wrapping_sub(padding[1]);
                     let inside = y < input[0] && x < input[1];
-                    let seen = if inside {
-                        self.images.planes(image, channel).shifted(seen()).value()
-                    } else {
-                        0.0
-                    };
-                    sum += seen * self.filters.taps(filter, channel).at(tap[0], tap[1]).value();
-                    if sum.is_nan() {
-                        break;
-                    }
+                    let seen = if inside { band.planes.layer(channel).float(y, x) } else { 0.0 };
+                    sum += seen * taps.float(down, across);
                 }
-                match pixel.dtype {
-                    DType::F64 => *pixel.element(0, 0) = sum,
-                    _ => *pixel.element(0, 0) = sum as f32,
+                if sum.is_nan() {
+                    break;
                 }
+            }
+            match pixels.view().dtype() {
+                DType::F64 => *pixels.at(row, place) = sum,
+                _ => *pixels.at(row, place) = sum as f32,
             }
         }
     }
 
     /// Turns the sums of some filters over a band into pixels of the output.
-    unsafe fn store(
+    fn store(
         &self,
-        buffers: &Buffers,
-        image: usize,
-        filters: Range<usize>,
-        [down, across]: [Range<usize>; 2],
-        scratch: &mut Scratch<'_>,
-    ) -> Result<()> {
-        let Images {
-            routines, ref output, windows: Windows { output: [height, width], .. }, ..
-        } = self.images;
-        // SAFETY: the filters are the job's, and the buffer holds a chunk of biases.
-        let biases = unsafe {
-            self.filters.bias.map(|bias| {
-                routines.as_rows(
-                    bias.at(filters.start, 0).transposed(),
-                    [1, filters.len()],
-                    buffers.biases,
-                )
-            })
-        };
-        for filter in 0..filters.len() {
-            let bias = biases.map_or(std::ptr::null_mut(), |biases| biases.at(0, filter).start);
-            let pixels = Matrix { row: 2 * BAND_CELLS as isize, ..buffers.pixels.at(filter, 0) };
-            // SAFETY: both buffers hold a band for each filter of a chunk.
-            let finite = unsafe {
-                (routines.winograd.output)(
-                    buffers.sums.at(0, filter * BAND_CELLS),
-                    down.len() * across.len(),
-                    bias,
-                    pixels,
-                )
-            };
-            if !finite {
-                // SAFETY: those pixels have just been written.
-                unsafe {
-                    self.mend(
-                        pixels,
-                        [image, filters.start + filter],
-                        [down.clone(), across.clone()],
-                    )
-                };
+        buffers: &mut Buffers<'_>,
+        (band, filters): (&Band<'_>, Range<usize>),
+        (writer, region): (&mut Writer<'_>, &mut Region<'_>),
+    ) {
+        let Images { routines, windows: Windows { output: [height, width], .. }, .. } = self.images;
+        let biases = self.filters.biases(band.running).map(|all| {
+            routines.as_rows(all.some_rows(filters.clone()).transposed(), buffers.biases.lend())
+        });
+        for (n, filter) in filters.clone().enumerate() {
+            let sums = buffers.sums.view().some_columns(n * BAND_CELLS..(n + 1) * BAND_CELLS);
+            let pixels = buffers.pixels.lend().part(n..n + 1, 0..4 * BAND_CELLS);
+            let mut pixels = pixels.reshaped([2, 2 * BAND_CELLS]);
+            let bias = biases.map(|biases| biases.some_columns(n..n + 1));
+            if !routines.transform_output((sums, band.len()), bias, pixels.lend()) {
+                self.mend(pixels, band, filter);
             }
         }
+        let Band { image, ref down, ref across, .. } = *band;
         let (lines, columns) =
             (2 * down.start..height.min(2 * down.end), 2 * across.start..width.min(2 * across.end));
-        let tile = |first: usize, last: usize| {
-            self.images.tile(
-                image,
-                filters.clone(),
-                first * width + columns.start..last * width + columns.end,
-            )
-        };
+        let span =
+            |first: usize, last: usize| first * width + columns.start..last * width + columns.end;
         for (index, line) in lines.clone().enumerate() {
-            let from =
-                buffers.pixels.at(0, index % 2 * 2 * BAND_CELLS + index / 2 * 2 * across.len());
-            // SAFETY: the band's pixels of these filters are the caller's alone.
-            unsafe { output.store(routines, &tile(line, line), from) };
+            let start = index % 2 * 2 * BAND_CELLS + index / 2 * 2 * across.len();
+            let from = buffers.pixels.view().part(0..filters.len(), start..start + columns.len());
+            store(routines, from, &mut region.piece(image, filters.clone(), span(line, line)), 0);
         }
         let together = if columns.len() == width { lines.len() } else { 1 };
-        let mut tiles = pieces(lines, together).map(|lines| tile(lines.start, lines.end - 1));
-        // SAFETY: they have just been stored.
-        tiles.try_for_each(|tile| unsafe { output.follow_up(&tile, scratch) })
+        for lines in pieces(lines, together) {
+            let mut piece = region.piece(image, filters.clone(), span(lines.start, lines.end - 1));
+            writer.follow_up(&mut piece, 0..filters.len());
+        }
     }
 }
 
@@ -321,83 +294,76 @@ impl Kernel for Winograd {
 
     fn cost_of_a_cut(&self) -> f32 {
         // A band is gathered and transformed again.
-        2.0 * PACKING
-            * (POINTS * self.band[0] * self.band[1]) as f32
-            * self.images.channels[0] as f32
+        let points = POINTS * self.band[0] * self.band[1];
+        2.0 * PACKING * points as f32 * self.images.channels[0] as f32
     }
 
     fn needs(&self) -> Needs {
-        let Images { routines, ref output, channels, .. } = self.images;
+        let Images { routines, channels, .. } = self.images;
         let rooms = self.buffers().map(|[rows, pitch]| routines.room(rows.saturating_mul(pitch)));
         let others = Multiplier::room(routines, [ROW_CHUNK, BAND_CELLS, channels[0]])
-            + output.room(routines, [0; 2]);
+            + self.output.room(routines, [0; 2]);
         // The inputs alone take more than the first phase needs.
         let scratch = rooms.into_iter().fold(others, usize::saturating_add);
         match self.kept {
             Some(_) => Needs { scratch, ..Needs::default() },
-            None => Needs { phases: 2, scratch, shared: self.filter_bytes() },
+            None => {
+                Needs { phases: 2, scratch, shared: self.chunk_bytes().saturating_mul(self.chunks) }
+            }
         }
     }
 
     fn phase(&self, phase: usize) -> Phase {
         let Images { routines, count, channels: [inputs, outputs], .. } = self.images;
         if self.kept.is_none() && phase == 0 {
-            return Phase { parts: outputs, cost: 3.0 * inputs as f32 * outputs as f32 };
+            return Phase { parts: self.chunks, cost: 3.0 * inputs as f32 * outputs as f32 };
         }
         let each = routines.cost([outputs + FEWEST_CHANNELS, self.cells.pixels(), inputs]);
-        let bands: usize = self.bands().iter().product();
-        Phase { parts: count * bands * self.chunks(), cost: (count * POINTS) as f32 * each }
+        Phase { parts: self.output.grid.parts(), cost: (count * POINTS) as f32 * each }
     }
 
     fn run(&self, phase: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
-        let parts = parts.range();
-        let Images { routines, channels: [depth, outputs], .. } = self.images;
-        let start = self.kept.as_ref().map_or(scratch.shared(), |form| form.start.0);
-        if self.kept.is_none() && phase == 0 {
-            // SAFETY: the shared memory has room for all filters, and these are this part's.
-            unsafe { self.transform_filters(parts, start, scratch) };
-            return Ok(());
-        }
-        let multiplier = Multiplier::new(routines, [ROW_CHUNK, BAND_CELLS, depth], &mut scratch);
+        let Images { routines, channels: [depth, _], .. } = self.images;
+        let (running, bytes) = (parts.running(), self.chunk_bytes());
+        let transformed = match &self.kept {
+            Some(form) => form.bytes(running),
+            None if phase > 0 => parts.filled_shared(),
+            None => {
+                let taps = routines.take(&mut scratch, [9, self.pitch()]);
+                self.transform_filters(running, parts.range(), taps, parts.own_shared(bytes));
+                return Ok(());
+            }
+        };
+        let mut multiplier =
+            Multiplier::new(routines, [ROW_CHUNK, BAND_CELLS, depth], &mut scratch);
         let [gathered, inputs, sums, pixels, biases] =
             self.buffers().map(|size| routines.take(&mut scratch, size));
-        let buffers = Buffers { gathered, inputs, sums, pixels, biases };
-        let weights = Matrix::rows(start, routines.dtype, self.pitch());
-        let (bands, chunks) = (self.bands(), self.chunks());
-        for part in parts.clone() {
-            let (band, chunk) = (part / chunks, part % chunks);
-            let (image, place) =
-                (band / (bands[0] * bands[1]), [band / bands[1] % bands[0], band % bands[1]]);
-            let [down, across] = [0, 1].map(|axis| {
-                place[axis] * self.band[axis]
-                    ..self.cells.output[axis].min((place[axis] + 1) * self.band[axis])
-            });
-            let (first, columns) =
-                (down.start * self.cells.output[1] + across.start, down.len() * across.len());
-            if chunk == 0 || part == parts.start {
-                // SAFETY: the cells are one band of the image.
-                unsafe { self.transform_inputs(&buffers, image, first..first + columns) };
+        let mut buffers = Buffers { gathered, inputs, sums, pixels, biases };
+        let mut writer = self.output.writer(routines, [0; 2], scratch);
+        let ([height, width], rows) = (self.cells.output, self.band[0]);
+        for mut region in self.output.grid.regions(parts) {
+            let stripes = region.cells(COLUMNS);
+            for image in region.cells(MATRICES) {
+                let planes = self.images.planes(running, image);
+                for down in pieces(stripes.start * rows..height.min(stripes.end * rows), rows) {
+                    for across in pieces(0..width, self.band[1]) {
+                        let band = Band { running, image, planes, down: down.clone(), across };
+                        self.transform_inputs(&mut buffers, &band);
+                        for chunk in region.cells(ROWS) {
+                            let (filters, own) =
+                                (self.filters_of(chunk), &transformed[chunk * bytes..]);
+                            let own = Tile::in_bytes(own, routines.dtype, self.chunk_shape());
+                            self.multiply(
+                                &mut multiplier,
+                                &mut buffers,
+                                (own, filters.len()),
+                                band.len(),
+                            );
+                            self.store(&mut buffers, (&band, filters), (&mut writer, &mut region));
+                        }
+                    }
+                }
             }
-            let filters = chunk * outputs / chunks..(chunk + 1) * outputs / chunks;
-            for point in 0..POINTS {
-                // SAFETY: the filters are transformed, and the buffers hold a chunk of them over a
-                // band.
-                unsafe {
-                    multiplier.multiply(&Product {
-                        rows: filters.len(),
-                        columns: columns.next_multiple_of(routines.lanes),
-                        depth,
-                        left: weights
-                            .shifted((point * self.filters_len()) as isize)
-                            .at(filters.start, 0),
-                        right: Right::Packed(self.panels(&buffers, point)),
-                        sums: Matrix { row: BAND_CELLS as isize, ..sums.at(point, 0) },
-                        addend: None,
-                    })
-                }?;
-            }
-            // SAFETY: the sums are complete, and these filters of this band are this part's.
-            unsafe { self.store(&buffers, image, filters, [down, across], &mut scratch) }?;
         }
         Ok(())
     }

@@ -111,8 +111,7 @@ impl Lowered for Cached {
                 Form::Direct(direct) => direct.moved_to(starts).run_whole(),
                 Form::Tiled(tiled, scratch) => {
                     tiled.move_to(&starts);
-                    let (parts, shared) = (tiled.phase(0).parts, scratch.ptr());
-                    tiled.run(0, Parts::new(0..parts), scratch.scratch(shared)).ok()?;
+                    tiled.run(0, Parts::new(0..tiled.phase(0).parts), scratch.scratch()).ok()?;
                 }
             }
         }

@@ -2,7 +2,6 @@
 #![allow(unsafe_code)]
 
 use std::mem::MaybeUninit;
-use std::ops::Range;
 use std::sync::Arc;
 
 use ndkeel_core::Result;
@@ -12,6 +11,7 @@ use super::geometry::Geometry;
 use super::registers::{Ahead, BLOCK, LoopCall, Runner};
 use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
 use crate::loops::{LANES, Splat, splat};
+use crate::memory::grid::Elements;
 use crate::memory::operand::Ptr;
 use crate::memory::scratch::Scratch;
 use crate::memory::walk::Cut;
@@ -303,30 +303,24 @@ impl Epilogue {
         self.scratch
     }
 
-    /// Runs the job for a range of the output's elements, counted in row-major order.
-    ///
-    /// # Safety
-    ///
-    /// The job is running, and those elements have been written and are the caller's alone.
-    pub(crate) unsafe fn apply(
-        &self,
-        mut elements: Range<usize>,
-        scratch: Scratch<'_>,
-    ) -> Result<()> {
+    /// Runs the job for some elements of the output, which have been written.
+    pub(crate) fn apply(&self, own: Elements<'_>, scratch: Scratch<'_>) {
         // SAFETY: the program lowers a job again whenever it lowers that job's epilogue again.
         let kernel = unsafe { &*self.kernel.0 };
+        let (mut runs, mut elements) = (own.runs(), 0..0);
         let tiles = std::iter::from_fn(|| {
-            let left = Some(elements.len()).filter(|&left| left > 0)?;
+            if elements.is_empty() {
+                elements = runs.next().filter(|run| !run.is_empty())?;
+            }
             let (line, column) = (elements.start / kernel.width, elements.start % kernel.width);
             let (outer, row) = (line / kernel.height, line % kernel.height);
-            let columns = left.min(kernel.columns.size).min(kernel.width - column);
-            let whole_rows = if columns == kernel.width { left / columns } else { 1 };
+            let columns = elements.len().min(kernel.columns.size).min(kernel.width - column);
+            let whole_rows = if columns == kernel.width { elements.len() / columns } else { 1 };
             let rows = whole_rows.min(kernel.rows.size).min(kernel.height - row);
             elements.start += rows * columns;
             Some(Tile { outer, row, rows, column, columns })
         });
-        // SAFETY: the caller's promise.
+        // SAFETY: only a running kernel has elements, and they are its caller's alone.
         unsafe { kernel.sweep(tiles, scratch) };
-        Ok(())
     }
 }

@@ -2,25 +2,60 @@
 
 use std::ops::Range;
 
+use super::Routines;
 use super::gather::{Load, PlaneReader};
-use crate::kernels::dense::matrix::Matrix;
-use crate::kernels::dense::windows::{TapLoad, Windows};
+use super::windows::{TapLoad, Windows};
+use crate::memory::tile::{Tile, TileMut};
+use crate::simd::copy::Strided;
 use crate::simd::{Vector, inlined};
 
-/// Some lines of one channel's output. Everything is in the type of the sums.
-pub(crate) struct Plane<'a> {
-    pub windows: &'a Windows,
-    /// Its lines are contiguous.
-    pub input: *const u8,
-    /// A row of nine.
-    pub weights: Matrix,
-    pub bias: Option<Matrix>,
-    pub lines: Range<usize>,
-    /// The whole output plane, whose lines are contiguous.
-    pub to: Matrix,
+pub(super) type Loop = unsafe fn(&Plane<'_>, PlaneReader);
+
+pub(super) struct Plane<'a> {
+    windows: &'a Windows,
+    input: *const u8,
+    weights: Strided,
+    bias: Option<Strided>,
+    lines: Range<usize>,
+    to: Strided,
 }
 
-pub(crate) type Convolve = unsafe fn(&Plane<'_>, PlaneReader);
+impl Routines {
+    /// Whether [`depthwise`](Self::depthwise) takes these windows.
+    #[inline]
+    pub(crate) fn has_depthwise(&self, windows: &Windows) -> bool {
+        let Windows { kernel, stride, dilation, input_steps, .. } = *windows;
+        let usual = [kernel, dilation] == [[3; 2], [1; 2]] && matches!(stride, [1, 1] | [2, 2]);
+        self.depthwise.is_some() && usual && input_steps[1] == 1
+    }
+
+    /// Writes lines of one channel's output, from `first` on. The weights are a row of nine, and
+    /// everything is in the type of the sums.
+    #[inline]
+    pub(crate) fn depthwise(
+        &self,
+        windows: &Windows,
+        input: Tile<'_>,
+        (weights, bias): (Tile<'_>, Option<Tile<'_>>),
+        (to, first): (TileMut<'_>, usize),
+    ) {
+        let (to, loops) = (to.view(), self.depthwise.filter(|_| self.has_depthwise(windows)));
+        let is = |tile: Tile<'_>, shape| tile.dtype() == self.dtype && tile.shape() == shape;
+        assert!(is(weights, [1, 9]) && bias.is_none_or(|bias| is(bias, [1, 1])));
+        assert!(self.can_load(input) && self.can_load(to) && to.columns() == windows.output[1]);
+        let plane = Plane {
+            windows,
+            input: input.strided().start,
+            weights: weights.strided(),
+            bias: bias.map(|bias| bias.strided()),
+            lines: first..first + to.rows(),
+            to: to.strided(),
+        };
+        let run = loops.expect("the windows are the usual ones")[windows.stride[0] - 1];
+        // SAFETY: the loop loads only places within the plane, and the rest has been checked.
+        unsafe { run(&plane, PlaneReader::new(self, windows, input)) };
+    }
+}
 
 /// Walks down a vector of columns at a time. Its sums take their terms in a stencil's order.
 pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, source: PlaneReader) {
@@ -31,9 +66,9 @@ pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, so
         || {
             let mut filter = [[V::zero(); 3]; 3];
             for (tap, weight) in filter.as_flattened_mut().iter_mut().enumerate() {
-                *weight = V::splat(*weights.element(0, tap));
+                *weight = V::splat(*weights.at(0, tap));
             }
-            let bias = V::splat(bias.map_or(V::Lane::default(), |bias| *bias.element(0, 0)));
+            let bias = V::splat(bias.map_or(V::Lane::default(), |bias| *bias.at(0, 0)));
             for column in (0..output[1]).step_by(V::LANES) {
                 let (len, left) = (
                     V::LANES.min(output[1] - column),
@@ -71,14 +106,14 @@ pub(super) unsafe fn plane<V: Vector, const STRIDE: usize>(plane: &Plane<'_>, so
                     let seen = next();
                     (near, far) = (taps(near, filter[1], seen), taps(far, filter[0], seen));
                 }
-                for line in lines.clone() {
+                for line in 0..lines.len() {
                     if STRIDE == 2 {
                         near = taps(near, filter[1], next());
                     }
                     let seen = next();
                     taps(near, filter[2], seen)
                         .add(bias)
-                        .store_first(to.element::<V::Lane>(line, 0).add(column), len);
+                        .store_first(to.at::<V::Lane>(line, 0).add(column), len);
                     let begun = taps(V::zero(), filter[0], seen);
                     (near, far) = if STRIDE == 1 {
                         (taps(far, filter[1], seen), begun)

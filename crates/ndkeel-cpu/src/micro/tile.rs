@@ -6,8 +6,11 @@
 use std::array::from_fn;
 use std::hint::black_box;
 
-use crate::kernels::dense::matrix::{Matrix, Panels};
+use super::Routines;
+use super::panels::{Panels, RawPanels};
+use crate::memory::tile::{Tile, TileMut};
 use crate::simd::cache::{LINE, prefetch_line};
+use crate::simd::copy::Strided;
 use crate::simd::{Stored, Vector, first_lanes};
 
 /// The rows of a full tile.
@@ -19,19 +22,56 @@ pub(crate) const DEPTH_BLOCK: usize = 256;
 /// The terms in one turn of the fastest loop.
 const UNROLLED: usize = 4;
 
-/// `sums = addend + left · right`, over few enough terms to sum in one go.
+/// What a product is added to.
 #[derive(Clone, Copy)]
-pub(crate) struct Block {
+pub(crate) enum Addend<'a> {
+    Nothing,
+    /// What its sums held before.
+    Sums,
+    Of(Tile<'a>),
+}
+
+impl Routines {
+    /// `sums = addend + left · right`, over few enough terms to sum in one go. Panels of half
+    /// precision are padded to whole vectors.
+    #[inline]
+    pub(crate) fn multiply(
+        &self,
+        left: Tile<'_>,
+        right: Panels<'_>,
+        addend: Addend<'_>,
+        sums: TileMut<'_>,
+        ahead: Ahead,
+    ) {
+        let block = Block { ahead, ..Block::new(self, left, right.raw, addend, &sums) };
+        let is_native = right.dtype == self.dtype;
+        let read = if is_native { block.columns } else { self.padded(block.columns) };
+        assert!(
+            right.width == self.panel && right.shape[0] == block.depth && right.shape[1] >= read
+        );
+        // SAFETY: all four have been checked against each other.
+        unsafe { (self.reading(right.dtype).multiply)(&block) };
+    }
+
+    /// Whether [`multiply`](Self::multiply) takes this as an addend.
+    #[inline]
+    pub(crate) fn can_add(&self, addend: Tile<'_>) -> bool {
+        addend.dtype() == self.dtype && (addend.has_rows() || addend.steps()[1] == 0)
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Block {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
     /// In the type of the sums, with any strides.
-    pub left: Matrix,
-    pub right: Panels,
+    pub left: Strided,
+    pub right: RawPanels,
     /// Its rows are contiguous.
-    pub sums: Matrix,
+    pub sums: Strided,
     /// Its rows are contiguous, or one number each. It may be `sums`.
-    pub addend: Option<Matrix>,
+    pub addend: Option<Strided>,
     pub ahead: Ahead,
 }
 
@@ -44,18 +84,40 @@ pub(crate) struct Ahead {
 }
 
 impl Block {
+    /// Checks all but the right operand.
+    #[inline]
+    pub(super) fn new(
+        routines: &Routines,
+        left: Tile<'_>,
+        right: RawPanels,
+        addend: Addend<'_>,
+        sums: &TileMut<'_>,
+    ) -> Self {
+        let (sums, [rows, depth]) = (sums.view(), left.shape());
+        assert!(left.dtype() == routines.dtype && routines.can_load(sums) && sums.rows() == rows);
+        let addend = match addend {
+            Addend::Nothing => None,
+            Addend::Sums => Some(sums.strided()),
+            Addend::Of(addend) => {
+                assert!(routines.can_add(addend) && addend.shape() == sums.shape());
+                Some(addend.strided())
+            }
+        };
+        let (columns, left, sums) = (sums.columns(), left.strided(), sums.strided());
+        Self { rows, columns, depth, left, right, sums, addend, ahead: Ahead::default() }
+    }
+
     /// Drops the first `count` rows.
     #[inline(always)]
     fn skip_rows<T>(&mut self, count: usize) {
         self.rows -= count;
         self.ahead.offset += self.ahead.step * self.depth as isize;
         for matrix in [&mut self.left, &mut self.sums].into_iter().chain(&mut self.addend) {
-            matrix.start = matrix.element::<T>(count, 0).cast();
+            matrix.start = matrix.at::<T>(count, 0).cast();
         }
     }
 }
 
-/// Computes a block. Panels of half precision must be padded to whole vectors.
 pub(super) unsafe fn multiply<V: Vector, S: Stored<V>>(block: &Block) {
     let mut block = *block;
     while block.rows > 0 {
@@ -108,7 +170,7 @@ unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(
             // Were their spacing known, the compiler would derive each address from the last, in
             // a chain of additions longer than the multiply-adds take.
             let rows: [_; ROWS] =
-                black_box(from_fn(|row| block.left.element::<V::Lane>(row, 0).cast_const()));
+                black_box(from_fn(|row| block.left.at::<V::Lane>(row, 0).cast_const()));
             let mut column = 0;
             if const { WIDE > V::ACROSS } {
                 while column + WIDE * V::LANES <= block.columns {
@@ -158,11 +220,11 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
         let (size, line) = (size_of::<V::Lane>(), LINE / size_of::<V::Lane>());
         let (first, share) = (column * (size / 4), V::PANEL * (size / 4));
         for (row, factors) in rows.into_iter().enumerate() {
-            let sums = block.sums.element::<V::Lane>(row, 0);
+            let sums = block.sums.at::<V::Lane>(row, 0);
             for at in (0..V::PANEL).step_by(line) {
                 prefetch_line(sums.wrapping_add(column + V::PANEL - 1 - at));
             }
-            let next = factors.wrapping_offset(ROWS as isize * left.row);
+            let next = factors.wrapping_offset(ROWS as isize * left.down);
             for at in (0..share).step_by(line) {
                 prefetch_line(next.wrapping_add((first + at) % DEPTH_BLOCK));
             }
@@ -182,7 +244,7 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
     let mut left_to_add = depth;
     // The usual tile of a large product takes several terms a turn, at offsets that are constants.
     // That spares a tenth of the instructions, which counts on a core that two threads share.
-    let is_dense = left.column == 1 && panels.first.row == V::PANEL as isize;
+    let is_dense = left.across == 1 && panels.first.down == V::PANEL as isize;
     if const { S::NATIVE && EDGE == WHOLE && ROWS == TILE_ROWS }
         && is_dense
         && UNROLLED as isize * ahead.step <= (V::PANEL * size_of::<S>()) as isize
@@ -207,14 +269,14 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
         fetch(wanted);
         add_term::<V, S, ROWS, ACROSS, EDGE>(&mut sums, (rows, index), (terms, &place), mask);
         wanted = wanted.wrapping_offset(ahead.step);
-        index = index.wrapping_add(left.column);
-        terms = terms.wrapping_offset(panels.first.row);
+        index = index.wrapping_add(left.across);
+        terms = terms.wrapping_offset(panels.first.down);
     }
 
     let block = black_box(block);
-    if let Some(addend) = block.addend.filter(|addend| addend.column == 0) {
+    if let Some(addend) = block.addend.filter(|addend| addend.across == 0) {
         for (row, sums) in sums.iter_mut().enumerate() {
-            let bias = V::splat(*addend.element(row, 0));
+            let bias = V::splat(*addend.at(row, 0));
             for sum in sums {
                 *sum = sum.add(bias);
             }
@@ -222,7 +284,7 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
     } else if let Some(addend) = block.addend {
         for (row, sums) in sums.iter_mut().enumerate() {
             for (vector, sum) in sums.iter_mut().enumerate() {
-                let from = addend.element::<V::Lane>(row, 0).add(column + start(vector));
+                let from = addend.at::<V::Lane>(row, 0).add(column + start(vector));
                 *sum = sum.add(if EDGE == MASKED {
                     V::load_masked(from, mask)
                 } else {
@@ -234,7 +296,7 @@ unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, 
     let output = block.sums;
     for (row, sums) in sums.into_iter().enumerate() {
         for (vector, sum) in sums.into_iter().enumerate() {
-            let to = output.element::<V::Lane>(row, 0).add(column + start(vector));
+            let to = output.at::<V::Lane>(row, 0).add(column + start(vector));
             if EDGE == MASKED { sum.store_first(to, last) } else { sum.store(to) }
         }
     }

@@ -27,11 +27,11 @@ pub(crate) struct Windows {
 }
 
 impl Windows {
-    pub(super) fn taps(&self) -> usize {
+    pub(crate) fn taps(&self) -> usize {
         self.kernel[0].saturating_mul(self.kernel[1])
     }
 
-    pub(super) fn pixels(&self) -> usize {
+    pub(crate) fn pixels(&self) -> usize {
         self.output[0] * self.output[1]
     }
 
@@ -92,7 +92,7 @@ impl Windows {
 /// A run: some lanes of a vector that see evenly spaced elements of a plane through one tap.
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 #[repr(C)]
-pub(crate) struct TapLoad {
+pub(super) struct TapLoad {
     /// Where lane 0 would look, which may be outside the plane.
     pub offset: isize,
     /// The tap's number, row by row.

@@ -3,33 +3,70 @@
 //! In one dimension, two outputs of a three-tap filter are `(m₀ + m₁ + m₂, m₁ − m₂ − m₃)`, where
 //! `m` is the product of the transformed inputs and filter. Two dimensions do it twice.
 
-use ndkeel_core::Element;
-
-use crate::kernels::dense::matrix::Matrix;
+use super::Routines;
+use crate::memory::tile::{Tile, TileMut};
+use crate::simd::copy::Strided;
 use crate::simd::{Number, Vector};
 
-/// Each takes matrices with a row for each of the points of a square, row by row, and a length.
-pub(crate) struct Transforms {
-    /// From 3×3 to 4×4.
-    pub filter: unsafe fn(Matrix, usize, Matrix),
-    /// From 4×4 to 4×4. A matrix's `column` is the step between vectors.
-    pub input: unsafe fn(Matrix, usize, Matrix),
-    /// From 4×4 to two rows of pixels that are twice as long, adding the bias if it is not null. It
-    /// gives false if some pixel may not be finite.
-    pub output: unsafe fn(Matrix, usize, *const u8, Matrix) -> bool,
+/// The points of a transformed cell. A square is a matrix with a row for each point, line by line.
+pub(crate) const POINTS: usize = 16;
+
+pub(super) struct Transforms {
+    filter: unsafe fn(Strided, usize, Strided),
+    input: unsafe fn(Strided, usize, Strided),
+    output: unsafe fn(Strided, usize, *const u8, Strided) -> bool,
 }
 
 impl Transforms {
     pub(super) const fn of<V: Vector>() -> Self {
-        if V::Lane::DTYPE.is_float() {
-            Self { filter: filter::<V>, input: input::<V>, output: output::<V> }
-        } else {
-            Self {
-                filter: |_, _, _| unreachable!(),
-                input: |_, _, _| unreachable!(),
-                output: |_, _, _, _| unreachable!(),
-            }
-        }
+        Self { filter: filter::<V>, input: input::<V>, output: output::<V> }
+    }
+}
+
+impl Routines {
+    /// Checks that a tile has these rows of sums, and at least these columns.
+    #[inline]
+    fn holding(&self, tile: Tile<'_>, [rows, columns]: [usize; 2]) -> Strided {
+        assert!(self.can_load(tile) && tile.rows() == rows && tile.columns() >= columns);
+        tile.strided()
+    }
+
+    /// From 3×3 to 4×4.
+    pub(crate) fn transform_filter(&self, from: Tile<'_>, to: TileMut<'_>) {
+        let len = self.padded(from.columns());
+        let (from, to) = (self.holding(from, [9, len]), self.holding(to.view(), [POINTS, len]));
+        // SAFETY: both have been checked.
+        unsafe { (self.floats().winograd.filter)(from, len, to) };
+    }
+
+    /// From 4×4 to 4×4. `from` is a square for each channel, one vector wide. In `to` each channel's
+    /// vector lies a panel after the last.
+    #[inline]
+    pub(crate) fn transform_input(&self, from: Tile<'_>, to: TileMut<'_>) {
+        let channels = from.rows() / POINTS;
+        let from = self.holding(from, [channels * POINTS, self.lanes]);
+        let to =
+            self.holding(to.view(), [POINTS, channels.strict_sub(1) * self.panel + self.lanes]);
+        let from = Strided { across: POINTS as isize * from.down, ..from };
+        let to = Strided { across: self.panel as isize, ..to };
+        // SAFETY: both have been checked.
+        unsafe { (self.floats().winograd.input)(from, channels, to) };
+    }
+
+    /// From `len` cells of 4×4 to two rows of pixels that are twice as long, adding any bias. It gives
+    /// false if some pixel may not be finite.
+    #[inline]
+    pub(crate) fn transform_output(
+        &self,
+        (from, len): (Tile<'_>, usize),
+        bias: Option<Tile<'_>>,
+        to: TileMut<'_>,
+    ) -> bool {
+        let bias = bias.map_or(std::ptr::null_mut(), |bias| self.holding(bias, [1, 1]).start);
+        let from = self.holding(from, [POINTS, self.padded(len)]);
+        let to = self.holding(to.view(), [2, 2 * self.padded(len)]);
+        // SAFETY: all three have been checked.
+        unsafe { (self.floats().winograd.output)(from, len, bias, to) }
     }
 }
 
@@ -63,7 +100,7 @@ unsafe fn both_ways<V: Vector, const FROM: usize, const TO: usize>(
     square
 }
 
-unsafe fn filter<V: Vector>(from: Matrix, len: usize, to: Matrix) {
+unsafe fn filter<V: Vector>(from: Strided, len: usize, to: Strided) {
     V::enter(
         #[inline(always)]
         || {
@@ -71,7 +108,7 @@ unsafe fn filter<V: Vector>(from: Matrix, len: usize, to: Matrix) {
             for at in (0..len).step_by(V::LANES) {
                 let square = both_ways(
                     #[inline(always)]
-                    |point| V::load(from.element(point, at)),
+                    |point| V::load(from.at(point, at)),
                     #[inline(always)]
                     |[a, b, c]| {
                         let (outer, middle) =
@@ -80,33 +117,33 @@ unsafe fn filter<V: Vector>(from: Matrix, len: usize, to: Matrix) {
                     },
                 );
                 for (point, vector) in square.as_flattened().iter().enumerate() {
-                    vector.store(to.element(point, at));
+                    vector.store(to.at(point, at));
                 }
             }
         },
     );
 }
 
-unsafe fn input<V: Vector>(from: Matrix, vectors: usize, to: Matrix) {
+unsafe fn input<V: Vector>(from: Strided, vectors: usize, to: Strided) {
     V::enter(
         #[inline(always)]
         || {
             for at in 0..vectors {
                 let square = both_ways(
                     #[inline(always)]
-                    |point| V::load(from.element(point, at)),
+                    |point| V::load(from.at(point, at)),
                     #[inline(always)]
                     |[a, b, c, d]| [minus(a, c), b.add(c), minus(c, b), minus(b, d)],
                 );
                 for (point, vector) in square.as_flattened().iter().enumerate() {
-                    vector.store(to.element(point, at));
+                    vector.store(to.at(point, at));
                 }
             }
         },
     );
 }
 
-unsafe fn output<V: Vector>(from: Matrix, len: usize, bias: *const u8, to: Matrix) -> bool {
+unsafe fn output<V: Vector>(from: Strided, len: usize, bias: *const u8, to: Strided) -> bool {
     V::enter(
         #[inline(always)]
         || {
@@ -115,7 +152,7 @@ unsafe fn output<V: Vector>(from: Matrix, len: usize, bias: *const u8, to: Matri
             for at in (0..len).step_by(V::LANES) {
                 let square = both_ways(
                     #[inline(always)]
-                    |point| V::load(from.element(point, at)),
+                    |point| V::load(from.at(point, at)),
                     #[inline(always)]
                     |[a, b, c, d]| [a.add(b).add(c), minus(minus(b, c), d)],
                 );
@@ -123,8 +160,8 @@ unsafe fn output<V: Vector>(from: Matrix, len: usize, bias: *const u8, to: Matri
                 total = total.add(a.add(b).add(c.add(d)));
                 for (line, [even, odd]) in square.into_iter().enumerate() {
                     let [first, second] = even.add(bias).interleave(odd.add(bias));
-                    first.store(to.element(line, 2 * at));
-                    second.store(to.element(line, 2 * at + V::LANES));
+                    first.store(to.at(line, 2 * at));
+                    second.store(to.at(line, 2 * at + V::LANES));
                 }
             }
             total.sum().to_f64().is_finite()
