@@ -72,6 +72,7 @@ pub unsafe extern "C" fn ndkeel_tensor_to_dlpack(
         let (tensor, managed) = (handles::tensor(tensor)?, unsafe { place(managed, "managed") }?);
         let (block, dtype) = (tensor.block(), tensor.dtype());
         ensure!(block.context().is_host(), Unsupported, "{tensor:?} is not in host memory");
+        ensure!(tensor.format().is_none(), DType, "{tensor:?} is quantised; convert it first");
         ensure!(block.is_initialized(), Uninitialized, "{tensor:?} has not been written");
         let owner = Box::into_raw(Box::new((Tensor::clone(&tensor), tensor.layout())));
         // SAFETY: the box was just leaked.

@@ -133,6 +133,7 @@ fn load(runtime: ndkeel_handle, words: &[i64], tensors: &[ndkeel_handle]) -> Res
 fn memory(tensor: ndkeel_handle) -> Result<Block> {
     let tensor = handles::tensor(tensor)?;
     let (block, layout) = (tensor.block(), tensor.layout());
+    ensure!(tensor.format().is_none(), DType, "{tensor:?} is quantised; convert it first");
     ensure!(layout.view().is_contiguous(), Argument, "{tensor:?} is not contiguous");
     let bytes = Array::new(block, tensor.dtype(), layout.view())?.bytes();
     if bytes.len() == block.len() {

@@ -15,7 +15,7 @@ pub(crate) struct Options {
     /// A subset of Python, such as "softmax(x @ w + 1, axis=-1)"; `ndkeel ops` lists the ops
     #[arg(value_name = "EXPR", allow_hyphen_values = true, value_parser = not_an_option)]
     expression: String,
-    /// The tensor for a name: x=x.npy, x=x.npz:KEY or x=x.safetensors:KEY
+    /// The tensor for a name: x=x.npy, x=x.npz:KEY, x=x.safetensors:KEY or x=x.gguf:KEY
     #[arg(value_name = "NAME=FILE")]
     inputs: Vec<Input>,
     /// Save the result as .npy, .npz or .safetensors instead of printing it

@@ -20,6 +20,9 @@ pub(crate) fn upload(rt: &Runtime, array: &Array) -> Result<Tensor> {
 }
 
 pub(crate) fn download(tensor: &Tensor) -> Result<Array> {
+    if tensor.format().is_some() {
+        return download(&tensor.blocks()?);
+    }
     Ok(Array::from_bytes(tensor.dtype(), &tensor.shape(), &tensor.to_bytes()?))
 }
 
@@ -56,6 +59,7 @@ impl<'a> Placer<'a> {
             Arg::Int(value) => (*value).into(),
             Arg::Real(value) => (*value).into(),
             Arg::DType(dtype) => (*dtype).into(),
+            Arg::Format(format) => (*format).into(),
             Arg::List(items) => {
                 Value::List(items.iter().map(|it| self.value(it, frozen)).collect::<Result<_>>()?)
             }

@@ -247,7 +247,7 @@ impl Draw {
 
     /// The argument `indices` into an axis of `len`. They come back counted from the front.
     pub(crate) fn indices(&mut self, shape: &[usize], len: usize) -> Array {
-        let (dtype, len) = (self.pick(&[DType::I32, DType::I64]), len as i128);
+        let (dtype, len) = (self.pick(&[DType::I32, DType::U32, DType::I64]), len as i128);
         let signed =
             self.typed("indices", dtype, shape, Fill::Between(-len as f64, (len - 1) as f64));
         Array::build(dtype, shape, |index| signed.at(index).int().rem_euclid(len))

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use ndkeel::{DType, Op};
+use ndkeel::{BlockFormat, DType, Op};
 
 use crate::dice::Dice;
 use crate::reference::{Array, Num, limits, with};
@@ -14,6 +14,7 @@ pub(crate) enum Arg {
     Int(i64),
     Real(f64),
     DType(DType),
+    Format(BlockFormat),
     List(Vec<Arg>),
     Tensor(Operand),
 }
@@ -144,6 +145,12 @@ impl From<DType> for Arg {
     }
 }
 
+impl From<BlockFormat> for Arg {
+    fn from(format: BlockFormat) -> Self {
+        Self::Format(format)
+    }
+}
+
 impl<T: Into<Self> + Clone> From<&[T]> for Arg {
     fn from(values: &[T]) -> Self {
         Self::List(values.iter().cloned().map(T::into).collect())
@@ -163,6 +170,7 @@ impl fmt::Display for Arg {
             Self::Int(value) => write!(f, "{value}"),
             Self::Real(value) => write!(f, "{value:?}"),
             Self::DType(dtype) => write!(f, "'{dtype}'"),
+            Self::Format(format) => write!(f, "'{format}'"),
             Self::List(items) => {
                 write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
             }

@@ -15,6 +15,7 @@
 #[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
 compile_error!("ndkeel needs a 64-bit little-endian target");
 
+mod blocks;
 mod device;
 mod dim;
 mod dtype;
@@ -28,6 +29,12 @@ mod shared;
 mod sizes;
 mod view;
 
+pub use blocks::BlockFormat;
+/// The terms in which a [`BlockFormat`] is defined, for backends.
+#[doc(hidden)]
+pub mod definition {
+    pub use crate::blocks::{Base, Definition, Factor, Field, Integers, Levels};
+}
 pub use device::{DeviceId, Engine};
 pub use dim::{Dim, Guard, Point, Symbol};
 pub use dtype::{DType, DTypeSet};

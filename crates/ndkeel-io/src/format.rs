@@ -6,22 +6,24 @@ use std::path::Path;
 
 use ndkeel_core::{Result, error};
 
-use crate::npy;
 use crate::source::io_error;
+use crate::{gguf, npy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Format {
     Npy,
     Npz,
     Safetensors,
+    Gguf,
+    /// The index of sharded safetensors.
+    Shards,
 }
 
 /// What people have in hand when they believe that they have a tensor file, by its first bytes.
-const MISTAKES: [(&[u8], &str); 7] = [
+const MISTAKES: [(&[u8], &str); 6] = [
     (b"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"),
     (b"\x1f\x8b", "compressed with gzip; unpack it first"),
     (b"\x89HDF", "an HDF5 file; convert it to .npz or .safetensors"),
-    (b"GGUF", "a GGUF file; convert it to .safetensors"),
     (b"\x80", "a Python pickle; convert it to .npz or .safetensors"),
     (b"<!DOCTYPE", "a web page; the download may have failed"),
     (b"<html", "a web page; the download may have failed"),
@@ -37,6 +39,11 @@ impl Format {
         match start[..] {
             [] => Err(error!(Format, "the file is empty")),
             _ if start.starts_with(npy::MAGIC) => Ok(Self::Npy),
+            _ if start.starts_with(gguf::MAGIC) => Ok(Self::Gguf),
+            // The length of a safetensors header may start with a brace too, but has zeros.
+            _ if start.trim_ascii_start().starts_with(b"{") && !start.contains(&0) => {
+                Ok(Self::Shards)
+            }
             // The first member of a zip archive, or the end record of an empty one.
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Ok(Self::Npz),
             // The length of a JSON object, and its first character.
@@ -46,7 +53,7 @@ impl Format {
             _ => Err(match MISTAKES.iter().find(|row| start.starts_with(row.0)) {
                 Some((_, what)) => error!(Format, "this is {what}"),
                 None if start.len() <= 8 => error!(Format, "the file is truncated"),
-                None => error!(Format, "this is not a .npy, .npz or .safetensors file"),
+                None => error!(Format, "this is not a .npy, .npz, .safetensors or .gguf file"),
             }),
         }
     }

@@ -1,4 +1,5 @@
-//! Reads and writes `.npy`, `.npz` and `.safetensors` files as ndkeel tensors, on any device.
+//! Reads and writes `.npy`, `.npz` and `.safetensors` files as ndkeel tensors, on any device, and
+//! reads `.gguf` files.
 //!
 //! Files are read as NumPy and PyTorch write them, whatever their name. A header is held against
 //! the size of its file before anything is allocated for it, and a write that fails leaves the old
@@ -22,15 +23,19 @@
 
 mod elements;
 mod file;
+mod float8;
 mod format;
+mod gguf;
 mod info;
-mod mapped;
 mod npy;
 mod npz;
+mod part;
 mod replace;
 mod safetensors;
 mod save;
+mod shards;
 mod source;
+mod window;
 
 pub use file::{TensorFile, load};
 pub use info::TensorInfo;

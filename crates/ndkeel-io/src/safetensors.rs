@@ -11,6 +11,7 @@ use safetensors::Dtype;
 use safetensors::tensor::{self, Metadata};
 
 use crate::TensorInfo;
+use crate::float8::Float8;
 use crate::source::{Reader, io_error};
 
 const DTYPES: [(Dtype, DType); 13] = [
@@ -82,11 +83,19 @@ impl Header {
     /// A tensor's header, and the position of its elements.
     pub(crate) fn find(&self, name: &str) -> Result<(TensorInfo, u64)> {
         let entry = self.tensors.info(name).ok_or_else(|| error!(NotFound, "no such tensor"))?;
-        let Some(&(_, dtype)) = DTYPES.iter().find(|row| row.0 == entry.dtype) else {
+        let float8 = match entry.dtype {
+            Dtype::F8_E4M3 => Some(Float8::E4m3fn),
+            Dtype::F8_E5M2 => Some(Float8::E5m2),
+            _ => None,
+        };
+        let loaded = float8.map_or(entry.dtype, |_| Dtype::F16);
+        let Some(&(_, dtype)) = DTYPES.iter().find(|row| row.0 == loaded) else {
             let what = if entry.dtype == Dtype::C64 { "complex numbers" } else { "tiny floats" };
             return Err(error!(DType, "the dtype {} ({what}) is not supported", entry.dtype));
         };
-        Ok((TensorInfo::new(dtype, &entry.shape)?, self.start + entry.data_offsets.0 as u64))
+        let mut info = TensorInfo::new(dtype, &entry.shape)?;
+        info.float8 = float8;
+        Ok((info, self.start + entry.data_offsets.0 as u64))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Slabs of the host's own memory.
 #![allow(unsafe_code)]
 
-use std::{any::Any, ptr::NonNull};
+use std::{any::Any, ops::Range, ptr::NonNull, sync::Arc};
 
 use memmap2::{MmapMut, MmapRaw};
 use ndkeel_core::{Error, ErrorKind, Result};
@@ -19,12 +19,20 @@ const MAP_FROM: usize = 64 << 10;
 #[cfg(target_os = "linux")]
 const HUGE_PAGES_FROM: usize = 4 << 20;
 
+/// Bytes that the system can drop from memory and fetch again, such as those of a mapped file.
+pub trait Pages: AsRef<[u8]> + Send + Sync + 'static {
+    /// Says that some of the bytes will not be read soon. They keep their values.
+    fn release(&self, bytes: Range<usize>);
+}
+
 /// Host memory, and whatever keeps it alive. Every byte of it is initialised as far as the language
 /// is concerned, so the worst that a mistaken commit can show is stale data.
 pub(crate) struct HostSlab {
     address: NonNull<u8>,
     len: usize,
     _owner: Box<dyn Any + Send>,
+    /// The owner again, if its memory can be released.
+    pub(crate) pages: Option<Arc<dyn Pages>>,
 }
 
 // SAFETY: the owner is `Send`, and the address is just a way into it.
@@ -41,7 +49,7 @@ impl HostSlab {
     /// else changes. Unless the block made of it is frozen, nobody else may read them either, and
     /// they must be writable.
     pub(crate) unsafe fn new(address: NonNull<u8>, len: usize, owner: impl Any + Send) -> Self {
-        Self { address, len, _owner: Box::new(owner) }
+        Self { address, len, _owner: Box::new(owner), pages: None }
     }
 
     pub(crate) fn address(&self) -> *mut u8 {

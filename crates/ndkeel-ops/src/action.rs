@@ -1,13 +1,15 @@
 //! What a kernel has to do, with the job's arguments decoded and checked. Many ops share an action.
 
+use ndkeel_core::BlockFormat;
+
 use crate::aggregate::Aggregate;
 use crate::formula::Formula;
 use crate::random::Distribution;
 use crate::{Composite, PairReduction, Reduction};
 
 /// The work of one job. Axes count from the front. Unless a variant says otherwise, all operands
-/// have one dtype, half precision is computed in float32, and indices are int32 or int64, counted
-/// from the end when negative.
+/// have one dtype, half precision is computed in float32, and indices are int32, uint32 or int64,
+/// counted from the end when negative.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Action {
@@ -109,9 +111,15 @@ pub enum Action {
     Pad,
     /// NumPy's matmul: leading axes broadcast, and a 1-d input is a row or a column.
     Matmul,
-    /// `x @ weight.T + bias`. The bias is optional and 1-d. With a float32 `x`, the weight may
-    /// have half precision.
+    /// `x @ weight.T + bias`. The bias is optional and 1-d. With a float32 `x`, both may have
+    /// half precision, as may the weights of the norms.
     Linear,
+    /// [`Linear`](Self::Linear) whose weight is uint8, with whole blocks in each row.
+    QuantizedLinear(BlockFormat),
+    /// Rounds each row to blocks, which are uint8.
+    Quantize(BlockFormat),
+    /// The weights in each row of blocks, as float32 or half precision.
+    Dequantize(BlockFormat),
     /// Softmax, or its logarithm.
     Softmax {
         /// The axis.
@@ -131,11 +139,15 @@ pub enum Action {
     },
     /// A layer that is an elementwise program over views of its operands.
     Composite(Composite),
-    /// The inputs are query, key and value, whose leading axes broadcast, and an optional bool mask
-    /// that broadcasts to the scores. A query that may attend to nothing gives zeros.
+    /// The inputs are query, key and value, whose leading axes broadcast, and an optional mask that
+    /// broadcasts to the scores: bool, or a float to add. A query that may attend to nothing gives
+    /// zeros. Key and value may have half precision under a float32 query, and fewer heads along
+    /// axis −3, each of which then serves as many neighbouring heads of the query.
     Attention {
         /// Whether query `i` of `m` sees only the first `n - m + i + 1` of `n` keys.
         causal: bool,
+        /// If so, how many of the last of those it sees. It is at least one.
+        window: Option<usize>,
         /// The factor on the scores.
         scale: f64,
     },

@@ -3,7 +3,7 @@
 use crate::Op;
 use crate::formula::{self, Formula};
 use crate::rules::{
-    Entry, aggregate, creation, elementwise, layers, moves, reduce, segments, views,
+    Entry, aggregate, creation, elementwise, layers, moves, quantized, reduce, segments, views,
 };
 
 pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
@@ -17,6 +17,7 @@ pub(crate) fn entries() -> impl Iterator<Item = &'static Entry> {
         layers::ENTRIES,
         aggregate::ENTRIES,
         segments::ENTRIES,
+        quantized::ENTRIES,
     ]
     .into_iter()
     .flatten()
@@ -36,4 +37,5 @@ fn find_row(op: Op) -> Option<&'static Entry> {
         .or_else(|| layers::find(op))
         .or_else(|| aggregate::find(op))
         .or_else(|| segments::find(op))
+        .or_else(|| quantized::find(op))
 }

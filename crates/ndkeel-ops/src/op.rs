@@ -61,10 +61,12 @@ pub enum Family {
     Fused = 22,
     /// Ops over the segments of a ragged batch.
     Segment = 23,
+    /// Ops on the blocks of quantised weights.
+    Quantized = 24,
 }
 
 /// Each family with its name, in the order of the discriminants.
-const FAMILIES: [(Family, &str); 24] = [
+const FAMILIES: [(Family, &str); 25] = [
     (Family::Creation, "creation"),
     (Family::View, "view"),
     (Family::Unary, "unary"),
@@ -89,6 +91,7 @@ const FAMILIES: [(Family, &str); 24] = [
     (Family::Custom, "custom"),
     (Family::Fused, "fused"),
     (Family::Segment, "segment"),
+    (Family::Quantized, "quantized"),
 ];
 
 impl Family {

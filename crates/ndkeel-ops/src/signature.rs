@@ -24,6 +24,8 @@ pub enum Kind {
     Flag,
     /// The name of the result's dtype: an index argument, its code.
     DType,
+    /// The name of a block format: an index argument, its code.
+    Format,
     /// A number: a real.
     Real,
     /// A number that stays exact when whole: a real, and an index argument with its whole part.

@@ -1,7 +1,7 @@
 //! Calls by name with run-time arguments, for bindings and the command line. The catalogue's
 //! signatures drive them, so no op has code here.
 
-use ndkeel_core::{DType, Dim, MAX_RANK, Result, Scalar, Shape, ensure, error};
+use ndkeel_core::{BlockFormat, DType, Dim, MAX_RANK, Result, Scalar, Shape, ensure, error};
 use ndkeel_ops::{ArgsBuf, Family, Kind, Literal, Op, Param};
 
 use crate::creation::exact_number;
@@ -176,11 +176,15 @@ fn pack<'a>(
         (Kind::Flag, Value::Bool(flag)) => return Ok(args.index(*flag)),
         (Kind::Flag, Value::Int(flag @ 0..=1)) => return Ok(args.index(*flag == 1)),
         (Kind::DType, Value::Str(name)) => return Ok(args.index(name.parse::<DType>()?.code())),
+        (Kind::Format, Value::Str(name)) => {
+            return Ok(args.index(name.parse::<BlockFormat>()?.code()));
+        }
         (Kind::Number, Value::Dim(dim)) => return Ok(args.dim_real(dim).dim_index(dim)),
         (Kind::Real, _) => return Ok(args.real(value.number()?.to_f64())),
         (Kind::Number, _) => return exact_number(args, value.number()?),
         (Kind::Flag, _) => return Err(value.is_not("True or False")),
         (Kind::DType, _) => return Err(value.is_not("the name of a dtype")),
+        (Kind::Format, _) => return Err(value.is_not("the name of a block format")),
         (Kind::Tensors, _) => return Err(value.is_not("a list of tensors")),
         _ => return Err(value.is_not("a tensor")),
     }
@@ -266,6 +270,7 @@ conversions! {
     f64 => |it| Self::Float(it);
     &str => |it| Self::Str(it.into());
     DType => |it| it.name().into();
+    BlockFormat => |it| Self::Str(it.to_string());
     Dim => |it| Self::Dim(it);
     &Integer => |it| Self::Dim(it.into());
     Tensor => |it| Self::Tensor(it);

@@ -30,15 +30,31 @@ impl Runtime {
         args: Args<'_>,
         out: Option<&Tensor>,
     ) -> Result<Tensor> {
+        if op == Op::QUANTIZE
+            || inputs.iter().any(|it| it.tensor().is_some_and(|it| it.format.is_some()))
+        {
+            return self.dispatch_quantized(op, inputs, args, out);
+        }
         // The commonest calls, with their numbers of operands known to the compiler.
         let repeated = match (inputs, out.is_none() && args.is_empty()) {
             (&[Input::Tensor(x)], true) => self.repeat(op, [x]),
             (&[Input::Tensor(a), Input::Tensor(b)], true) => self.repeat(op, [a, b]),
             _ => None,
         };
-        if let Some(result) = repeated {
-            return Ok(result);
+        match repeated {
+            Some(result) => Ok(result),
+            None => self.dispatch_plain(op, inputs, args, out),
         }
+    }
+
+    #[inline]
+    pub(crate) fn dispatch_plain(
+        &self,
+        op: Op,
+        inputs: &[Input<'_>],
+        args: Args<'_>,
+        out: Option<&Tensor>,
+    ) -> Result<Tensor> {
         match out {
             None if op.updates() == 0 => self.submit(op, inputs, args, &[]),
             _ => self.overwrite(op, inputs, args, out),

@@ -44,8 +44,8 @@ mod word2vec;
 pub use builder::Builder;
 pub use by_name::Value;
 pub use ndkeel_core::{
-    DType, DeviceId, Dim, Dims, Element, Engine, Error, ErrorKind, Layout, Result, Scalar, Shape,
-    SignedSizes, Sizes, bf16, f16,
+    BlockFormat, DType, DeviceId, Dim, Dims, Element, Engine, Error, ErrorKind, Layout, Result,
+    Scalar, Shape, SignedSizes, Sizes, bf16, f16,
 };
 #[cfg(feature = "cpu")]
 pub use ndkeel_cpu as cpu;

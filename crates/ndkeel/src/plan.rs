@@ -24,6 +24,7 @@ impl Recording {
     /// The graph's value for a tensor.
     #[inline]
     pub fn value(&mut self, tensor: &Tensor) -> Result<Value> {
+        tensor.format.map_or(Ok(()), |_| Err(tensor.needs_astype()))?;
         if let Some(basis) = tensor.basis.as_ref().filter(|it| !Arc::ptr_eq(it, &self.own)) {
             ensure!(
                 matches!(**basis, Basis::Launch(_)),

@@ -21,7 +21,7 @@ pub(super) fn add(rows: &mut Rows, quick: bool) {
     // `asarray` reads a list of the caller's, PyTorch has no aggregates, and a row's seeded inputs
     // cannot be offsets in order.
     for op in
-        Op::all().filter(|op| *op != Op::ASARRAY && !matches!(op.family(), Aggregate | Segment))
+        Op::all().filter(|op| *op != Op::ASARRAY && !matches!(op.family(), Aggregate | Segment | Quantized))
     {
         let along = matches!(op.family(), Reduce | IndexReduce | PairReduce | Scan | Softmax)
             || matches!(op.family(), Sort | Join | Index);

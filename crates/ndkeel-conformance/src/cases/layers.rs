@@ -41,7 +41,7 @@ pub(super) fn batch_for(d: &mut Draw, sides: [usize; 3]) -> Vec<usize> {
 }
 
 /// The product of matrices whose leading axes broadcast.
-fn product(a: &Array, b: &Array) -> Array {
+pub(super) fn product(a: &Array, b: &Array) -> Array {
     let ([a_batch @ .., m, k], [b_batch @ .., _, n]) = (&a.shape[..], &b.shape[..]) else {
         unreachable!("both operands are matrices")
     };
@@ -72,22 +72,31 @@ fn matmul(d: &mut Draw) -> Array {
     result.reshape(&shape)
 }
 
-/// A float32 layer also takes a weight in half precision.
-fn weight(d: &mut Draw, shape: &[usize]) -> Array {
-    let mixed = d.dtype == DType::F32 && d.chance(0.2);
-    let dtype = if mixed { d.pick(&[DType::F16, DType::BF16]) } else { d.dtype };
-    d.typed("weight", dtype, shape, SMALL)
+/// A float32 layer also takes weights in half precision.
+pub(super) fn stored(d: &mut Draw) -> DType {
+    let mixed = d.dtype == DType::F32 && d.chance(0.3);
+    if mixed { d.pick(&[DType::F16, DType::BF16]) } else { d.dtype }
 }
 
-fn bias(d: &mut Draw, len: usize) -> Vec<Real> {
-    if d.chance(0.6) { reals(&d.tensor("bias", &[len], SMALL).data) } else { vec![0.0.into(); len] }
+fn weight(d: &mut Draw, name: &'static str, shape: &[usize], fill: Fill) -> Array {
+    let dtype = stored(d);
+    d.typed(name, dtype, shape, fill)
+}
+
+pub(super) fn bias(d: &mut Draw, len: usize, may_be_half: bool) -> Vec<Real> {
+    let dtype = if may_be_half { stored(d) } else { d.dtype };
+    match d.chance(0.6) {
+        true => reals(&d.typed("bias", dtype, &[len], SMALL).data),
+        false => vec![0.0.into(); len],
+    }
 }
 
 fn linear(d: &mut Draw) -> Array {
     let [m, k, n] = sides(d);
     let rows = if d.chance(0.1) { vec![] } else { [batch_for(d, [m, k, n]), vec![m]].concat() };
     let x = d.tensor("x", &[&rows[..], &[k]].concat(), SMALL).reshape(&[rows.iter().product(), k]);
-    let (y, bias) = (product(&x, &weight(d, &[n, k]).permute(&[1, 0])), bias(d, n));
+    let (y, bias) =
+        (product(&x, &weight(d, "weight", &[n, k], SMALL).permute(&[1, 0])), bias(d, n, true));
     let y = Array::build(d.dtype, &y.shape, |index| y.at(index).real() + bias[index[1]]);
     y.reshape(&[rows, vec![n]].concat())
 }
@@ -95,8 +104,8 @@ fn linear(d: &mut Draw) -> Array {
 fn normalise(d: &mut Draw, centre: bool) -> Array {
     let (shape, fill) = (d.shape(1), samples(d));
     let (x, width) = (d.tensor("x", &shape, fill), shape[shape.len() - 1]);
-    let weight = reals(&d.tensor("weight", &[width], SMALL).data);
-    let bias = centre.then(|| reals(&d.tensor("bias", &[width], SMALL).data));
+    let mut vector = |name| reals(&weight(d, name, &[width], SMALL).data);
+    let (weight, bias) = (vector("weight"), centre.then(|| vector("bias")));
     let eps = d.option("eps", &[1e-5, 1e-3, 0.5]);
     x.along(shape.len() - 1, d.dtype, width, |lane| {
         let lane = reals(lane);
@@ -114,7 +123,7 @@ fn batch_norm(d: &mut Draw) -> Array {
     let x = d.tensor("x", &shape, SMALL);
     let fills =
         [("weight", SMALL), ("bias", SMALL), ("mean", SMALL), ("var", Fill::Between(0.1, 4.0))];
-    let statistics = fills.map(|(name, fill)| d.tensor(name, &shape[1..2], fill));
+    let statistics = fills.map(|(name, fill)| weight(d, name, &shape[1..2], fill));
     let eps = d.option("eps", &[1e-5, 0.1]);
     Array::build(d.dtype, &shape, |index| {
         let [weight, bias, mean, var] = statistics.each_ref().map(|it| it.data[index[1]].real());
@@ -142,38 +151,63 @@ fn along_axis(d: &mut Draw, f: fn(&[Real]) -> Vec<Real>) -> Array {
 
 fn attention(d: &mut Draw) -> Array {
     let (queries, width, value_width) = (d.extent(), d.extent(), d.extent());
-    let keys = if d.chance(0.2) { d.pick(&[0, 65, 130, 300]) } else { d.extent() };
+    let keys = if d.chance(0.2) { d.pick(&[0, 65, 130, 300, 600]) } else { d.extent() };
     let (batch, fill) =
         (batch_for(d, [queries, keys, width + value_width]), Fill::Between(-2.0, 2.0));
-    // Keys and values that heads share are grouped-query attention.
-    let shared = d.narrower(&batch);
+    let (mut shared, mut batch, cached) = (d.narrower(&batch), batch, stored(d));
+    // Heads of queries may come in groups that share a head of keys.
+    let size = if shared.last() > Some(&1) && d.flip() { d.count(2..=3) } else { 1 };
+    batch.iter_mut().rev().take(1).for_each(|heads| *heads *= size);
     let q = d.tensor("query", &[&batch[..], &[queries, width]].concat(), fill);
-    let k = d.tensor("key", &[&shared[..], &[keys, width]].concat(), fill);
-    let v = d.tensor("value", &[&shared[..], &[keys, value_width]].concat(), fill);
-    let shape = [batch, vec![queries, keys]].concat();
-    let mask =
-        d.flip().then(|| d.narrower(&shape)).map(|it| d.typed("mask", DType::Bool, &it, fill));
-    attend(d, [q, k, v], |index| mask.as_ref().is_none_or(|mask| mask.at(index).is_true()))
+    let k = d.typed("key", cached, &[&shared[..], &[keys, width]].concat(), fill);
+    let v = d.typed("value", cached, &[&shared[..], &[keys, value_width]].concat(), fill);
+    let heads: Vec<_> = (0..shared.pop().unwrap_or(0) * size).map(|head| head / size).collect();
+    let [k, v] = [k, v].map(|it| if size > 1 { it.pick(shared.len(), &heads) } else { it });
+    let (shape, rank) = ([&batch[..], &[queries, keys]].concat(), batch.len() + 2);
+    let mask = d.flip().then(|| {
+        let (dtype, shape) = (if d.flip() { DType::Bool } else { stored(d) }, d.narrower(&shape));
+        let mut values = d.values(dtype, &shape, fill);
+        for value in values.data.iter_mut().filter(|_| dtype.is_float()).step_by(3) {
+            *value = f64::NEG_INFINITY.into();
+        }
+        d.given("mask", values)
+    });
+    let window =
+        d.chance(0.3).then(|| d.pick(&[1, 2, 7, 100, 280])).map(|it: usize| d.arg("window", it));
+    let causal =
+        if window.is_some() { d.arg("causal", true) } else { d.option("causal", &[false, true]) };
+    attend(d, [q, k, v], causal, |index| {
+        let passed =
+            window.is_some_and(|it| index[rank - 1] + queries + it <= index[rank - 2] + keys);
+        match mask.as_ref().map(|mask| (mask.dtype, mask.at(index))) {
+            _ if passed => None,
+            Some((DType::Bool, entry)) => entry.is_true().then_some(0.0),
+            Some((_, entry)) => Some(entry.real().value).filter(|it| it.is_finite()),
+            None => Some(0.0),
+        }
+    })
 }
 
-/// Draws attention's options. `sees` says which scores count, besides the causal rule.
+/// Draws attention's scale. `added` gives what is added to each score that counts, besides the causal
+/// rule.
 pub(super) fn attend(
     d: &mut Draw,
     [q, k, v]: [Array; 3],
-    sees: impl Fn(&[usize]) -> bool,
+    causal: bool,
+    added: impl Fn(&[usize]) -> Option<f64>,
 ) -> Array {
     let (leading, width) = (k.shape.len() - 2, k.shape[k.shape.len() - 1]);
     let swapped: Vec<_> = (0..leading).chain([leading + 1, leading]).collect();
     let mut scores = product(&q, &k.permute(&swapped));
     let (shape, rank) = (scores.shape.clone(), scores.shape.len());
     let (queries, keys) = (shape[rank - 2], shape[rank - 1]);
-    let causal = d.option("causal", &[false, true]);
     let scale = d.option("scale", &[(width as f64).sqrt().recip(), 0.3]);
     indices(&shape, |index| {
         let ahead = causal && index[rank - 1] + queries > index[rank - 2] + keys;
-        let hidden = ahead || !sees(index);
         let score = scores.at(index).real() * scale;
-        scores.set(index, if hidden { f64::NEG_INFINITY.into() } else { score });
+        let score =
+            added(index).filter(|_| !ahead).map(|it| if it == 0.0 { score } else { score + it });
+        scores.set(index, score.unwrap_or(f64::NEG_INFINITY.into()));
     });
     let weights = scores.along(rank - 1, d.dtype, keys, |lane| {
         let or_zero = |weight: Real| if weight.value.is_nan() { 0.0.into() } else { weight.into() };
@@ -186,7 +220,9 @@ fn rope(d: &mut Draw) -> Array {
     let (lead, half) = ([d.batch(), vec![d.extent()]].concat(), d.extent());
     let (shape, pairs) = ([&lead[..], &[2 * half]].concat(), [&lead[..], &[half]].concat());
     let (x, table) = (d.tensor("x", &shape, SMALL), d.narrower(&pairs));
-    let [cos, sin] = ["cos", "sin"].map(|name| d.tensor(name, &table, Fill::Between(-1.0, 1.0)));
+    let dtype = d.pick(&[x.dtype, x.dtype.compute()]);
+    let [cos, sin] =
+        ["cos", "sin"].map(|name| d.typed(name, dtype, &table, Fill::Between(-1.0, 1.0)));
     let interleaved = d.option("interleaved", &[false, true]);
     Array::build(d.dtype, &shape, |index| {
         let at = |array: &Array, n| array.at(&[&index[..lead.len()], &[n]].concat()).real();
@@ -263,8 +299,8 @@ fn conv2d(d: &mut Draw) -> Array {
     let (depth, filters) = (d.pick(&[1, 2, 3, 8]), d.pick(&[1, 2, 5, 17]));
     let (image, shape) = window.shapes(d, groups * depth, groups * filters);
     let x = d.tensor("x", &image, SMALL);
-    let weight = weight(d, &[groups * filters, depth, kernel[0], kernel[1]]);
-    let bias = bias(d, groups * filters);
+    let weight = weight(d, "weight", &[groups * filters, depth, kernel[0], kernel[1]], SMALL);
+    let bias = bias(d, groups * filters, false);
     Array::build(d.dtype, &shape, |index| {
         let first = index[1] / filters * depth;
         let taps = (first..first + depth).flat_map(|channel| window.taps(&x, channel, index, 0.0));

@@ -5,6 +5,7 @@ mod creation;
 mod elementwise;
 mod layers;
 mod moves;
+mod quantized;
 mod random;
 mod reduce;
 mod segments;
@@ -18,12 +19,13 @@ use crate::reference::Array;
 /// An op, and what draws a call of it and gives the answer.
 type Row = (Op, fn(&mut Draw) -> Array);
 
-const TABLE: [&[Row]; 9] = [
+const TABLE: [&[Row]; 10] = [
     aggregate::ROWS,
     creation::ROWS,
     elementwise::ROWS,
     layers::ROWS,
     moves::ROWS,
+    quantized::ROWS,
     random::ROWS,
     reduce::ROWS,
     segments::ROWS,

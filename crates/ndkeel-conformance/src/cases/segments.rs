@@ -52,8 +52,9 @@ fn attention(d: &mut Draw) -> Array {
     let offsets = offsets(d, tokens);
     let segment = |token| offsets.windows(2).position(|ends| (ends[0]..ends[1]).contains(&token));
     let segments: Vec<_> = (0..tokens).map(segment).collect();
-    attend(d, operands, |index| {
+    let causal = d.option("causal", &[false, true]);
+    attend(d, operands, causal, |index| {
         let [query, key] = [2, 1].map(|back| segments[index[index.len() - back]]);
-        query.is_some() && query == key
+        (query.is_some() && query == key).then_some(0.0)
     })
 }

@@ -1,4 +1,4 @@
-//! A job's weight, if it is frozen, and the making of a packed form of it.
+//! A job's weight, if it is frozen, and the making of a packed form that takes its place in memory.
 
 use std::ops::Range;
 
@@ -11,7 +11,8 @@ use crate::memory::tiling::Running;
 use crate::memory::weights::{Form, WeightCache};
 use crate::pool::{ThreadPool, WORTH_SHARING};
 
-/// The bytes that are packed at a time, where the source is read in order.
+/// The bytes that are packed before their source is given up, which is all that is held twice where
+/// the source is read in order.
 const BATCH: usize = 4 << 20;
 
 /// The nanoseconds to pack a byte, most of which is the system's clearing of fresh pages.
@@ -55,13 +56,16 @@ impl<'a> Frozen<'a> {
         let offset = self.weight.view().offset() * self.weight.dtype().size();
         let batch = BATCH.div_ceil(bytes).next_multiple_of(self.pool.threads());
         let batch = if in_order { batch } else { count };
+        let (source, span) = (self.weight.block(), self.weight.bytes());
         let fill = |running: Running<'_>, form: &mut [u8]| {
             for (first, to) in (0..).step_by(batch).zip(form.chunks_mut(batch * bytes)) {
                 let units = first..count.min(first + batch);
-                self.share(units, to, &|units, to| pack(running, units, to));
+                self.share(units.clone(), to, &|units, to| pack(running, units, to));
+                let unread = (count - units.end) * (span.len() / count);
+                source.release_pages(span.start..span.end - unread);
             }
         };
-        self.cache.form(tag, (self.weight.block(), offset, key), count.saturating_mul(bytes), fill)
+        self.cache.form(tag, (source, offset, key), count.saturating_mul(bytes), fill)
     }
 
     /// Has the threads pack some units, if they are enough to share.

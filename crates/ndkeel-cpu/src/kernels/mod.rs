@@ -9,6 +9,7 @@ mod lines;
 pub(crate) mod lowering;
 mod moves;
 mod offsets;
+mod quantized;
 mod reduce;
 mod word2vec;
 
@@ -38,6 +39,7 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
             let inputs = job.inputs().iter().map(|&input| Input::of(input));
             copies::lower_join(level, Target::of(job, 0)?, inputs, axis, stack, slot)?;
         }
+        Action::QuantizedLinear(format) => quantized::lower_linear(cx, job, format, slot)?,
         Action::Matmul
         | Action::Linear
         | Action::Attention { .. }
@@ -96,6 +98,9 @@ fn lower_operands(
         }
         (Action::IndexAdd { axis }, [_, indices, values]) => {
             scatter::lower(level, out, [indices, values], axis, true, slot)
+        }
+        (Action::Quantize(format) | Action::Dequantize(format), [x]) => {
+            quantized::lower_conversion(level, out, x, format, slot)
         }
         (Action::Band { low, high }, [x]) => band::lower(level, out, x, low, high, slot),
         (Action::Pad, [x, value]) => {

@@ -8,6 +8,7 @@
 //! |---|---|---|
 //! | The compiler can vectorise | Safe loops over slices, arrays and [`Real`] | [`multiversion!`] |
 //! | Has to count registers | [`Vector`], or the safe [`Floats`] | [`dispatch!`] |
+//! | Multiplies bytes | [`Dot`] | [`with_dot`] |
 //!
 //! Each instruction set has one file, which implements those traits. [`map`], [`fold`] and
 //! [`copy`] are the loops over memory that all levels share.
@@ -18,6 +19,7 @@ pub(crate) mod avx2;
 pub(crate) mod avx512;
 pub(crate) mod cache;
 pub(crate) mod copy;
+mod dot;
 mod floats;
 pub(crate) mod fold;
 mod isa;
@@ -33,6 +35,7 @@ mod versions;
 
 #[cfg(target_arch = "x86_64")]
 pub(crate) use self::avx2::Register;
+pub(crate) use self::dot::{Dot, WithDot, with_dot};
 pub(crate) use self::floats::Floats;
 pub use self::isa::Isa;
 pub(crate) use self::isa::Level;

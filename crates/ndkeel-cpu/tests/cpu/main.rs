@@ -1,8 +1,10 @@
 //! What the CPU backend promises beyond right answers, which the conformance suite checks.
 #![cfg(not(ndkeel_loom))]
 
+mod attention;
 mod bits;
 mod extremes;
+mod quantized;
 mod segments;
 mod threads;
 

@@ -5,14 +5,12 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
-/// Opens a file and loads every tensor with a dtype that we support.
 fn load_all(rt: &Runtime, bytes: Vec<u8>) -> Result<()> {
     let file = TensorFile::from_bytes(bytes)?;
-    let mut supported = file.names().filter(|&name| name != "float8");
-    supported.try_for_each(|name| file.load(rt, name).map(drop))
+    file.names().try_for_each(|name| file.load(rt, name).map(drop))
 }
 
-const SAMPLES: [&str; 3] = ["version2.npy", "compressed.npz", "torch.safetensors"];
+const SAMPLES: [&str; 4] = ["version2.npy", "compressed.npz", "torch.safetensors", "small.gguf"];
 
 #[test]
 fn every_truncation_is_named() {
@@ -81,7 +79,10 @@ fn other_things_are_named_for_what_they_are() {
         TensorFile::from_bytes(b"version https://git-lfs.github.com/spec/v1"),
         "git lfs pull",
     );
-    assert_refused(TensorFile::from_bytes(b"1.0,2.0,3.0\n"), "not a .npy, .npz or .safetensors");
+    assert_refused(
+        TensorFile::from_bytes(b"1.0,2.0,3.0\n"),
+        "not a .npy, .npz, .safetensors or .gguf",
+    );
 }
 
 proptest! {

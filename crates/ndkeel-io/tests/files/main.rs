@@ -1,6 +1,7 @@
 //! Files as other programs write them, files that are wrong, and files that we write.
 
 mod damaged;
+mod gguf;
 mod reading;
 mod writing;
 

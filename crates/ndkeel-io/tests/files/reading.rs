@@ -61,10 +61,8 @@ fn an_unsupported_tensor_spoils_only_itself() {
         assert_eq!(error.kind(), ErrorKind::DType);
         assert_eq!(error.to_string().matches(name).count(), 2, "{error}");
     }
-    assert_refused(
-        TensorFile::open(sample("torch.safetensors")).unwrap().info("float8"),
-        "F8_E4M3",
-    );
+    let complex = r#"{"x":{"dtype":"C64","shape":[1],"data_offsets":[0,8]}}"#;
+    assert_refused(load_bytes(&rt, safetensors(complex, &[0; 8])), "C64");
 }
 
 #[test]
@@ -183,4 +181,34 @@ fn an_archive_zipped_by_hand() {
         zip.write_all(&fs::read(sample("version1.npy")).unwrap()).unwrap();
     }
     assert_counts(&load_bytes(&cpu(), zip.finish().unwrap().into_inner()).unwrap(), DType::F32);
+}
+
+#[test]
+fn every_float8_widens_as_in_pytorch() {
+    let (rt, file) = (cpu(), map(&sample("float8.safetensors")));
+    for name in ["e4m3fn", "e5m2"] {
+        let [got, want] = [name, &format!("{name}.wide")].map(|it| file.load(&rt, it).unwrap());
+        assert_eq!(got.dtype(), DType::F16);
+        assert_eq!(format!("{:?}", values(&got)), format!("{:?}", values(&want)));
+    }
+}
+
+#[test]
+fn an_index_stands_for_its_shards() {
+    let (rt, folder) = (cpu(), tempfile::tempdir().unwrap());
+    for (name, value) in [("a", 1.0), ("b", 2.0)] {
+        let tensor = rt.full([1], value, DType::F32).unwrap();
+        let path = folder.path().join(format!("{name}.safetensors"));
+        ndkeel_io::save_all(path, &[(name, &tensor)]).unwrap();
+    }
+    let open = |second: &str| {
+        let path = folder.path().join("model.safetensors.index.json");
+        let index = format!(r#"{{"weight_map": {{"a": "a.safetensors", "b": "{second}"}}}}"#);
+        std::fs::write(&path, index).unwrap();
+        TensorFile::open(path)
+    };
+    assert_eq!(values(&open("b.safetensors").unwrap().load(&rt, "b").unwrap()), [2.0]);
+    assert_refused(open("a.safetensors"), "a.safetensors does not hold \"b\"");
+    assert_refused(open("c.safetensors"), "c.safetensors");
+    assert_refused(open("../b.safetensors"), "outside its folder");
 }

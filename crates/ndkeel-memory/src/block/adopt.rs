@@ -1,14 +1,14 @@
 //! Blocks over memory that already exists. Adopted memory counts against the limit like any other.
 #![allow(unsafe_code)]
 
-use std::{ptr::NonNull, sync::Arc};
+use std::{ops::Range, ptr::NonNull, sync::Arc};
 
 use bytemuck::Pod;
 use ndkeel_core::{Result, ensure};
 
 use super::Storage;
 use crate::{
-    Block, Context, Segment, Slab, allocator::WORD, borrow::State, host::HostSlab,
+    Block, Context, Pages, Segment, Slab, allocator::WORD, borrow::State, host::HostSlab,
     pool::CountedSlab,
 };
 
@@ -33,14 +33,34 @@ impl Context {
         &self,
         owner: impl AsRef<[u8]> + Send + Sync + 'static,
     ) -> Result<Block> {
-        // The bytes may lie inside the owner, so it must not move once it has lent them.
+        self.adopt_shared(Arc::new(owner), None)
+    }
+
+    /// As [`adopt_read_only`](Self::adopt_read_only), for bytes that need not stay in memory once a
+    /// kernel has packed them, or a device has copied them.
+    pub fn adopt_pages(&self, owner: impl Pages) -> Result<Block> {
         let owner = Arc::new(owner);
+        let block = self.adopt_shared(owner.clone(), Some(owner.clone()))?;
+        if !self.is_host() {
+            owner.release(0..block.len());
+        }
+        Ok(block)
+    }
+
+    /// The bytes may lie inside the owner, so it must not move once it has lent them.
+    fn adopt_shared(
+        &self,
+        owner: Arc<impl AsRef<[u8]> + Send + Sync + 'static>,
+        pages: Option<Arc<dyn Pages>>,
+    ) -> Result<Block> {
         let bytes: &[u8] = (*owner).as_ref();
         let block = if self.is_host() {
             let (address, len) = (NonNull::from(bytes).cast(), bytes.len());
-            // SAFETY: the shared borrow could last as long as the `Arc`, which is never used
-            // again, and the block is frozen before anybody else sees it.
-            self.adopt_host(unsafe { HostSlab::new(address, len, owner) })?
+            // SAFETY: the shared borrow could last as long as the `Arc`, which is only ever
+            // shared, and the block is frozen before anybody else sees it.
+            let mut slab = unsafe { HostSlab::new(address, len, owner) };
+            slab.pages = pages;
+            self.adopt_host(slab)?
         } else {
             self.block_from_bytes(bytes)?
         };
@@ -86,6 +106,19 @@ impl Context {
         let slab = CountedSlab::new(memory, self.pool().reserve_outside(counted)?);
         let storage = Storage::lent(Segment { slab, offset: 0, len }, None);
         Ok(Block::new(self, len, State::new(true), storage))
+    }
+}
+
+impl Block {
+    /// Says that some bytes will not be read soon, as they have been packed. If they are
+    /// [pages](Context::adopt_pages), they leave the process's memory until they are.
+    pub fn release_pages(&self, bytes: Range<usize>) {
+        for segment in self.storage().clip(self.offset() + bytes.start, bytes.len()) {
+            let host = segment.slab().downcast_ref::<HostSlab>();
+            if let Some(pages) = host.and_then(|slab| slab.pages.as_ref()) {
+                pages.release(segment.offset..segment.offset + segment.len);
+            }
+        }
     }
 }
 

@@ -16,7 +16,7 @@ rows! {
     /// The matrix product. Leading axes broadcast, and a 1-d operand is a row or a column.
     Matmul 0 MATMUL "matmul": MULTIPLIED, matmul, [X1, X2];
 
-    /// `x @ weight.T + bias`. A float32 `x` also takes a half-precision weight.
+    /// `x @ weight.T + bias`. A float32 `x` also takes a half-precision weight and bias. The weight may be quantised.
     Layer 0 LINEAR "linear": FLOATS, linear,
         [X, WEIGHT, param("bias", Tensor).or(L::None)];
     /// Normalises the last axis to mean 0 and variance 1, then scales and shifts it.
@@ -26,11 +26,11 @@ rows! {
     /// Normalises axis 1 by given statistics, as in inference.
     Layer 3 BATCH_NORM "batch_norm": FLOATS, norm,
         [X, WEIGHT, param("bias", Tensor), param("mean", Tensor), param("var", Tensor), EPS];
-    /// Attention over `[..., tokens, width]`. True in the mask attends; `causal` aligns the last tokens.
+    /// Attention over `[..., tokens, width]`. Key heads may be fewer than query heads. True in a bool mask attends, and a float mask is added; `causal` aligns the last tokens, and `window` keeps that many keys up to each.
     Layer 4 ATTENTION "attention": FLOATS, attention,
         [param("query", Tensor), param("key", Tensor), param("value", Tensor),
          param("mask", Tensor).or(L::None), param("causal", Flag).or(L::Bool(false)),
-         param("scale", Real).or(L::None)];
+         param("scale", Real).or(L::None), param("window", Int).or(L::None)];
     /// Correlates `[n, c, h, w]` with filters `[out, c / groups, kh, kw]`.
     Layer 5 CONV2D "conv2d": FLOATS, conv2d,
         [X, WEIGHT, param("bias", Tensor).or(L::None), param("stride", Ints).or(L::Int(1)),
@@ -63,7 +63,8 @@ pub enum Composite {
         eps: f64,
     },
     /// Turns each pair `(a, b)` of the last axis into `(a·cos − b·sin, b·cos + a·sin)`. The inputs
-    /// are `x`, and cosines and sines that broadcast to its shape with the last axis halved.
+    /// are `x`, and cosines and sines that broadcast to its shape with the last axis halved. They may
+    /// be float32 beside a half-precision `x`.
     Rope {
         /// Whether pair `j` is `(2j, 2j + 1)` rather than `(j, j + width / 2)`.
         interleaved: bool,
@@ -81,15 +82,19 @@ fn matmul<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resol
     gives(dtype, shape, Action::Matmul)
 }
 
-/// Checks the dtypes of `x`, a weight and an optional bias, and the bias's shape.
-fn weighted<E: Extent>(inputs: &[Type<'_, E>], outputs: &E) -> Result<DType> {
-    let dtype = inputs[0].dtype;
-    ensure!(inputs[1].dtype == dtype || inputs[1].dtype.compute() == dtype, DType, "dtypes differ");
-    if let Some(&bias) = inputs.get(2) {
-        alike(&[inputs[0], bias])?;
-        ensure!(bias.shape == from_ref(outputs), Shape, "the bias must be [{outputs}]");
-    }
-    Ok(dtype)
+/// The dtype of `x`, which each of its `weights` has too, or else widens to.
+fn weighted<E>(x: Type<'_, E>, weights: &[Type<'_, E>]) -> Result<DType> {
+    let fits = |weight: &Type<'_, E>| [weight.dtype, weight.dtype.compute()].contains(&x.dtype);
+    ensure!(weights.iter().all(fits), DType, "dtypes differ");
+    Ok(x.dtype)
+}
+
+/// Checks the bias that may follow `x` and a weight.
+pub(super) fn biased<E: Extent>(inputs: &[Type<'_, E>], outputs: &E) -> Result<()> {
+    weighted(inputs[0], &inputs[2..])?;
+    let fits = inputs[2..].iter().all(|bias| bias.shape == from_ref(outputs));
+    ensure!(fits, Shape, "the bias must be [{outputs}]");
+    Ok(())
 }
 
 fn linear<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resolved<E>> {
@@ -97,7 +102,9 @@ fn linear<E: Extent>(_: Op, inputs: &[Type<'_, E>], _: Args<'_>) -> Result<Resol
         return Err(error!(Shape, "x must be [..., in] and the weight [out, in]"));
     };
     ensure!(width == columns, Shape, "inner sizes differ");
-    gives(weighted(inputs, outputs)?, replace(x, x.len() - 1, from_ref(outputs)), Action::Linear)
+    let dtype = weighted(inputs[0], &inputs[1..])?;
+    biased(inputs, outputs)?;
+    gives(dtype, replace(x, x.len() - 1, from_ref(outputs)), Action::Linear)
 }
 
 fn softmax<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
@@ -116,7 +123,7 @@ fn norm<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Res
     let width = &shape[resolve_axis(axis, shape.len())?];
     let fit = inputs[1..].iter().all(|input| input.shape == from_ref(width));
     ensure!(fit, Shape, "every operand after x must be [{width}]");
-    gives(alike(inputs)?, shape, action)
+    gives(weighted(inputs[0], &inputs[1..])?, shape, action)
 }
 
 pub(super) fn attention<E: Extent>(
@@ -131,16 +138,32 @@ pub(super) fn attention<E: Extent>(
     };
     ensure!(width == key_width, Shape, "the widths of query and key differ");
     ensure!(keys == values, Shape, "key and value have different numbers of tokens");
-    let mut shape = Shape::broadcast(&Shape::broadcast(q, k)?, v)?;
+    let mut shared = Shape::broadcast(k, v)?;
+    if let (Some(heads), Some(groups)) = (q.last(), shared.last_mut())
+        && !(heads.is(1) || groups.is(1) || heads == groups)
+    {
+        let divides = !groups.is(0) && heads.exactly_over(groups).is_some();
+        ensure!(divides, Shape, "{groups} heads of keys do not divide {heads} heads of queries");
+        groups.clone_from(heads);
+    }
+    let mut shape = Shape::broadcast(q, &shared)?;
     shape.push(queries.clone());
     if let Some(mask) = inputs.get(3) {
-        ensure!(mask.dtype == DType::Bool, DType, "the mask must be bool");
+        let fits = mask.dtype == DType::Bool || mask.dtype.compute() == inputs[0].dtype.compute();
+        ensure!(fits, DType, "the mask must be bool, or a float like the query");
         let scores: Shape<E> = shape.iter().chain([keys]).cloned().collect();
         broadcasts_to("the mask", mask.shape, &scores)?;
     }
     shape.push(value_width.clone());
     let scale = args.reals().first().copied().unwrap_or(1.0 / (width.most().max(1) as f64).sqrt());
-    gives(alike(&inputs[..3])?, shape, Action::Attention { causal: args.index(0)? != 0, scale })
+    let (causal, window) = (args.index(0)? != 0, args.indices().get(1));
+    if let Some(&window) = window {
+        ensure!(causal, Argument, "a window needs causal=True");
+        ensure!(window > 0, Argument, "the window must be 1 or more, not {window}");
+    }
+    alike(&inputs[1..3])?;
+    let action = Action::Attention { causal, window: window.map(|&keys| keys as usize), scale };
+    gives(weighted(inputs[0], &inputs[1..3])?, shape, action)
 }
 
 fn rope<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
@@ -151,8 +174,9 @@ fn rope<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Reso
     let pairs = replace(shape, last, &[half]);
     broadcasts_to("cos", inputs[1].shape, &pairs)?;
     broadcasts_to("sin", inputs[2].shape, &pairs)?;
-    let interleaved = args.index(0)? != 0;
-    gives(alike(inputs)?, shape, Action::Composite(Composite::Rope { interleaved }))
+    let (dtype, tables) = (inputs[0].dtype, alike(&inputs[1..])?);
+    ensure!(tables == dtype || tables == dtype.compute(), DType, "dtypes differ");
+    gives(dtype, shape, Action::Composite(Composite::Rope { interleaved: args.index(0)? != 0 }))
 }
 
 /// A window's setting: one number for both directions, or two.
@@ -201,7 +225,9 @@ fn conv2d<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Re
         dilation: setting("dilation", args.int_array(2)?, 1)?,
     };
     let shape = slide(inputs[0].shape, Some(filters), window)?;
-    gives(weighted(inputs, filters)?, shape, Action::Conv2d { window, groups })
+    alike(&[inputs[0], *inputs.get(2).unwrap_or(&inputs[0])])?;
+    biased(inputs, filters)?;
+    gives(weighted(inputs[0], &inputs[1..])?, shape, Action::Conv2d { window, groups })
 }
 
 fn pool2d<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {

@@ -12,6 +12,7 @@ pub(crate) mod creation;
 pub(crate) mod elementwise;
 pub(crate) mod layers;
 pub(crate) mod moves;
+pub(crate) mod quantized;
 pub(crate) mod reduce;
 mod row;
 pub(crate) mod segments;
@@ -198,7 +199,7 @@ impl Counts {
             let (mut section, last) = match param.kind {
                 Kind::Tensor | Kind::Operand | Kind::Tensors | Kind::Values | Kind::Fixed => (0, 0),
                 Kind::Shape => (1, 1),
-                Kind::Int | Kind::Flag | Kind::DType => (2, 2),
+                Kind::Int | Kind::Flag | Kind::DType | Kind::Format => (2, 2),
                 Kind::Real => (3, 3),
                 Kind::Number => (2, 3),
                 Kind::Ints | Kind::Bound => (4, 4),

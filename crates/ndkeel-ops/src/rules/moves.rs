@@ -14,7 +14,7 @@ rows! {
     Join 1 STACK "stack": ANY, join,
         [param("arrays", Tensors), param("axis", Int).or(L::Int(0))];
 
-    /// The slices at int32 or int64 `indices`. Negative ones count from the end.
+    /// The slices at int32, uint32 or int64 `indices`. Negative ones count from the end.
     Index 0 TAKE "take": ANY, take, [X, param("indices", Tensor), param("axis", Int)];
     /// One element for each index, along an axis.
     Index 1 TAKE_ALONG_AXIS "take_along_axis": ANY, take_along,
@@ -63,7 +63,8 @@ fn same_but_for<E: Extent>(axis: usize, a: &[E], b: &[E]) -> bool {
 /// Checks the indices' dtype, and gives the axis that they index.
 fn indexed_axis<E>(inputs: &[Type<'_, E>], args: Args<'_>) -> Result<usize> {
     let dtype = inputs[1].dtype;
-    ensure!(matches!(dtype, DType::I32 | DType::I64), DType, "indices must be int32 or int64");
+    let fits = matches!(dtype, DType::I32 | DType::U32 | DType::I64);
+    ensure!(fits, DType, "indices must be int32, uint32 or int64");
     resolve_axis(args.index(0)?, inputs[0].shape.len())
 }
 

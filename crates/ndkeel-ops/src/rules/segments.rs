@@ -50,7 +50,7 @@ fn attention<E: Extent>(op: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Resul
     let mut resolved = layers::attention(op, &inputs[..3], args)?;
     let [queries, keys] = [0, 1].map(|n| &inputs[n].shape[inputs[n].shape.len() - 2]);
     ensure!(queries == keys, Shape, "query and key have different numbers of tokens");
-    if let Action::Attention { causal, scale } = resolved.action {
+    if let Action::Attention { causal, scale, .. } = resolved.action {
         resolved.action = Action::SegmentAttention { causal, scale };
     }
     Ok(resolved)

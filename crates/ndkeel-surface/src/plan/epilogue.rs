@@ -14,8 +14,10 @@ use crate::Graph;
 pub(super) fn redirect(graph: &mut Graph, usage: &[Usage]) -> AHashMap<usize, usize> {
     let (mut products, mut heads) = (AHashMap::new(), AHashMap::new());
     for (n, node) in graph.nodes.iter().enumerate() {
-        let product =
-            matches!(node.action, Action::Matmul | Action::Linear | Action::Conv2d { .. });
+        let product = matches!(
+            node.action,
+            Action::Matmul | Action::Linear | Action::QuantizedLinear(_) | Action::Conv2d { .. }
+        );
         if product && !node.apart && usage[graph.buffer(node.operands[0])].intermediate {
             products.insert(graph.buffer(node.operands[0]), n);
         }

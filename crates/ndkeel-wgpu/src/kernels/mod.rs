@@ -13,6 +13,7 @@ mod index;
 mod map;
 mod positional;
 mod product;
+mod quantized;
 mod scan;
 mod segments;
 mod sort;
@@ -67,11 +68,17 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work) -> Result<()> {
         Action::AvgPool2d(window) => fold::pool(lowering, out, work.last(), (Kind::Mean, window)),
         Action::Matmul => product::matmul(lowering, out, work.last()),
         Action::Linear => product::linear(lowering, out, work.inputs()),
+        Action::QuantizedLinear(format) => {
+            product::quantized_linear(lowering, out, work.inputs(), format)
+        }
+        Action::Quantize(format) | Action::Dequantize(format) => {
+            quantized::convert(lowering, out, work.last(), format)
+        }
         Action::Conv2d { window, groups } => {
             product::conv2d(lowering, out, work.inputs(), (window, groups))
         }
-        Action::Attention { causal, scale } => {
-            attention::attention(lowering, out, work.inputs(), (causal, scale))
+        Action::Attention { causal, window, scale } => {
+            attention::attention(lowering, out, work.inputs(), (causal, window, scale))
         }
         Action::SegmentAttention { causal, scale } => {
             attention::within_segments(lowering, out, work.inputs(), (causal, scale))

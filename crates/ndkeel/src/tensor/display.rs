@@ -47,6 +47,9 @@ struct Shown {
 impl Shown {
     fn of(tensor: &Tensor, digits: usize) -> Result<Self> {
         crate::recording::forbid("reading a tensor")?;
+        if tensor.format.is_some() {
+            return Self::of(&tensor.astype(tensor.dtype)?, digits);
+        }
         let tensor = tensor.settled()?;
         let (view, axes) = (tensor.array()?.view(), shown(&tensor.shape()));
         // The ends are gathered by position, so nothing else of a large tensor is copied.

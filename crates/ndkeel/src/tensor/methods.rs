@@ -173,7 +173,7 @@ ops! {
         self.run(Op::ARG_TOP_K, &[self.this().input()], args.args())
     }
 
-    /// The slices at int32 or int64 `indices`. Negative ones count from the end.
+    /// The slices at int32, uint32 or int64 `indices`. Negative ones count from the end.
     pub fn take(&self, indices: &Tensor, axis: i64) -> Result<Tensor> {
         let args = ArgsBuf::new().index(axis);
         self.run(Op::TAKE, &[self.this().input(), indices.input()], args.args())
@@ -229,7 +229,8 @@ ops! {
         self.run(Op::MATMUL, &[self.this().input(), other.input()], Args::NONE)
     }
 
-    /// `x @ weight.T + bias`. A float32 `x` also takes a half-precision weight.
+    /// `x @ weight.T + bias`. A float32 `x` also takes a half-precision weight and bias. The
+    /// weight may be [quantised](Tensor::format).
     pub fn linear(&self, weight: &Tensor, bias: Option<&Tensor>) -> Result<Tensor> {
         let inputs = optional([self.this().input(), weight.input()], bias);
         self.run(Op::LINEAR, &inputs, Args::NONE)
@@ -261,9 +262,12 @@ ops! {
         self.run(Op::BATCH_NORM, &inputs, args.args())
     }
 
-    /// Attention over `[..., tokens, width]`, with this tensor as the query. True in the mask
-    /// attends. `causal` lines the last query up with the last key. The default scale is `1 /
-    /// sqrt(width)`.
+    /// Attention over `[..., tokens, width]`, with this tensor as the query. True in a bool mask
+    /// attends, and a float mask is added to the scores. `causal` lines the last query up with the
+    /// last key. The default scale is `1 / sqrt(width)`.
+    ///
+    /// Key and value may have half precision under a float32 query. They may have fewer heads, along
+    /// axis −3, each of which then serves as many neighbouring heads of the query.
     pub fn attention(
         &self,
         key: &Tensor,
@@ -275,6 +279,21 @@ ops! {
         let args = scale.into_iter().fold(ArgsBuf::new().index(causal), ArgsBuf::real);
         let inputs = optional([self.this().input(), key.input(), value.input()], mask);
         self.run(Op::ATTENTION, &inputs, args.args())
+    }
+
+    /// Causal [`attention`](Tensor::attention) in which a query sees only `window` keys: the one
+    /// that it is lined up with, and those before.
+    pub fn sliding_attention(
+        &self,
+        key: &Tensor,
+        value: &Tensor,
+        mask: Option<&Tensor>,
+        window: usize,
+        scale: Option<f64>,
+    ) -> Result<Tensor> {
+        let args = ArgsBuf::new().index(true).index(signed(window));
+        let inputs = optional([self.this().input(), key.input(), value.input()], mask);
+        self.run(Op::ATTENTION, &inputs, scale.into_iter().fold(args, ArgsBuf::real).args())
     }
 
     /// The rotary position embedding. It pairs the last axis's halves, or its neighbours. `cos` and

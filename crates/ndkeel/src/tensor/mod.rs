@@ -5,6 +5,7 @@ mod display;
 mod elementwise;
 mod methods;
 mod operators;
+mod quantized;
 mod segments;
 mod slicing;
 mod transfer;
@@ -13,8 +14,8 @@ mod views;
 use std::{borrow::Cow, fmt, sync::Arc};
 
 use ndkeel_core::{
-    DType, DeviceId, Dim, Dims, Layout, Point, Result, Shape, SharedLayout, Sizes, error,
-    resolve_axis,
+    BlockFormat, DType, DeviceId, Dim, Dims, Layout, Point, Result, Shape, SharedLayout, Sizes,
+    error, resolve_axis,
 };
 use ndkeel_memory::Block;
 use ndkeel_ops::{Args, Op};
@@ -36,6 +37,7 @@ pub struct Tensor {
     runtime: Runtime,
     pub(crate) block: Block,
     pub(crate) dtype: DType,
+    pub(crate) format: Option<BlockFormat>,
     pub(crate) layout: SharedLayout,
     pub(crate) basis: Option<Arc<Basis>>,
 }
@@ -52,7 +54,7 @@ pub struct Directed<'a> {
 impl Tensor {
     #[inline]
     pub(crate) fn new(runtime: &Runtime, block: Block, dtype: DType, layout: SharedLayout) -> Self {
-        Self { runtime: runtime.clone(), block, dtype, layout, basis: None }
+        Self { runtime: runtime.clone(), block, dtype, format: None, layout, basis: None }
     }
 
     #[inline]
@@ -123,7 +125,8 @@ impl Tensor {
         self.plain(|layout| layout.shape().iter().any(may_vanish), |it| it.view().is_empty())
     }
 
-    /// Where its elements lie in its [block](Self::block).
+    /// Where its elements lie in its [block](Self::block). If it is quantised, see
+    /// [`blocks`](Self::blocks).
     pub fn layout(&self) -> Layout {
         self.plain(|_| true, Layout::clone)
     }
@@ -187,15 +190,16 @@ impl Tensor {
 
     #[inline(always)]
     pub(crate) fn is_settled(&self) -> bool {
-        self.basis.is_none() && !self.layout.is_free()
+        self.basis.is_none() && self.format.is_none() && !self.layout.is_free()
     }
 
-    /// The tensor with the plain layout that it has now.
+    /// The tensor with the plain layout that it has now. A quantised one has none.
     #[inline]
     pub(crate) fn settled(&self) -> Result<Cow<'_, Self>> {
         if self.is_settled() {
             return Ok(Cow::Borrowed(self));
         }
+        self.format.map_or(Ok(()), |_| Err(self.needs_astype()))?;
         self.basis.as_deref().map_or(Ok(()), Basis::ensure_holds)?;
         Ok(Cow::Owned(
             self.with_layout(SharedLayout::Fixed(self.with_point(|at| self.layout.at(at))?)),
@@ -266,7 +270,8 @@ impl AsRef<Tensor> for Tensor {
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({}{} on {})", self.dtype, self.extents(), self.device())
+        let kind = self.format.map_or_else(|| self.dtype.to_string(), |it| it.to_string());
+        write!(f, "Tensor({kind}{} on {})", self.extents(), self.device())
     }
 }
 

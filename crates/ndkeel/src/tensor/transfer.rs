@@ -29,7 +29,7 @@ impl Tensor {
     fn start_reading<T: Element>(&self) -> Result<Reading<T::Stored>> {
         ensure!(T::DTYPE == self.dtype, DType, "cannot read {self:?} as {}", T::DTYPE);
         #[cfg(feature = "wgpu")]
-        if let Some(gpu) = self.runtime.gpu_backend() {
+        if let Some(gpu) = self.runtime.gpu_backend().filter(|_| self.format.is_none()) {
             recording::forbid("reading a tensor")?;
             let dense = self.settled()?.contiguous()?;
             let span = dense.array()?.bytes();
@@ -59,6 +59,9 @@ impl Tensor {
 
     fn read<T: bytemuck::Pod>(&self) -> Result<Vec<T>> {
         recording::forbid("reading a tensor")?;
+        if self.format.is_some() {
+            return self.astype(self.dtype)?.read();
+        }
         let this = self.settled()?;
         let requested = this.len() * self.dtype.size();
         // A broadcast view can be any size, and the system may grant more than it has.
@@ -114,6 +117,9 @@ impl Tensor {
 
     /// A copy on any runtime, this one included.
     pub fn to(&self, runtime: &Runtime) -> Result<Self> {
+        if let Some(format) = self.format {
+            return self.blocks()?.to(runtime)?.as_quantized(format);
+        }
         if self.runtime == *runtime {
             return self.copy();
         }

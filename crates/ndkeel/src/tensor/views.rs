@@ -94,6 +94,9 @@ impl Tensor {
 
     #[inline]
     pub(crate) fn view(&self, op: Op, args: Args<'_>) -> Result<Self> {
+        if self.format.is_some() {
+            return self.quantized_view(op, args);
+        }
         if recording::is_on() {
             return self.recorded(|graph, value| graph.apply(op, &[value], args));
         }

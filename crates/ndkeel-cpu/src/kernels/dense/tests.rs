@@ -301,7 +301,8 @@ fn attention_matches_a_plain_loop() {
             (inputs.each_ref().map(Array::input), (mask_rows > 0).then(|| mask.input()));
         let lower =
             if dtype == DType::F64 { attention::lower::<f64> } else { attention::lower::<f32> };
-        let (action, mut slot) = (Action::Attention { causal, scale }, Slot::default());
+        let (action, mut slot) =
+            (Action::Attention { causal, window: None, scale }, Slot::default());
         lower(Routines::new(level, dtype), action, inputs, mask, output.target(), &mut slot);
         output.check(slot.get().unwrap(), &want, &case);
     }

@@ -53,7 +53,11 @@ fn lower(
     slot: &mut Slot,
 ) {
     fn of<T: Pod>(indices: DType) -> Loop {
-        if indices == DType::I32 { gather::<T, i32> } else { gather::<T, i64> }
+        match indices {
+            DType::I32 => gather::<T, i32>,
+            DType::U32 => gather::<T, u32>,
+            _ => gather::<T, i64>,
+        }
     }
     tiling.follow(0);
     let (across, down) = (tiling.pop(ACROSS), tiling.pop(DOWN));

@@ -17,6 +17,7 @@ pub(super) trait Index: Pod + Into<i64> {
 }
 
 impl Index for i32 {}
+impl Index for u32 {}
 impl Index for i64 {}
 
 #[cold]

@@ -35,7 +35,11 @@ pub(crate) fn lower(
     slot: &mut Slot,
 ) {
     fn of<M: Update>(indices: DType) -> Loop {
-        if indices == DType::I32 { scatter::<M, i32> } else { scatter::<M, i64> }
+        match indices {
+            DType::I32 => scatter::<M, i32>,
+            DType::U32 => scatter::<M, u32>,
+            _ => scatter::<M, i64>,
+        }
     }
     let (dtype, rank) = (x.dtype, x.view.rank());
     let index_step = |own| match add {

@@ -1,7 +1,8 @@
-"""Writes the sample files beside it, with NumPy, ml_dtypes, PyTorch and safetensors themselves."""
+"""Writes the sample files beside it, with NumPy, ml_dtypes, PyTorch, safetensors and gguf."""
 
 from pathlib import Path
 
+import gguf
 import ml_dtypes
 import numpy as np
 import safetensors.torch
@@ -12,6 +13,48 @@ DTYPES = [
     "bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64",
     "float16", "float32", "float64",
 ]
+FORMATS = [
+    "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K",
+    "IQ4_NL", "IQ4_XS", "MXFP4",
+]
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_formats() -> None:
+    """Random blocks of each format with their weights, and the blocks that those round to."""
+    writer, random = gguf.GGUFWriter(HERE / "formats.gguf", "none"), np.random.default_rng(1)
+    for name in FORMATS:
+        kind = gguf.GGMLQuantizationType[name]
+        weights = np.array(np.nan)
+        while not np.isfinite(weights).all():
+            blocks = random.integers(0, 256, gguf.quant_shape_to_byte_shape((2, 256), kind), "uint8")
+            with np.errstate(all="ignore"):
+                weights = gguf.dequantize(blocks, kind)
+        writer.add_tensor(name, blocks, raw_dtype=kind)
+        writer.add_tensor(f"{name}.weights", weights)
+    normal = random.standard_normal((2, 256), "float32")
+    writer.add_tensor("normal", normal)
+    for kind in (gguf.GGMLQuantizationType.Q8_0, gguf.GGMLQuantizationType.Q4_0):
+        writer.add_tensor(f"normal.{kind.name}", gguf.quantize(normal, kind), raw_dtype=kind)
+    writer.add_tensor("ternary", np.zeros((1, 66), "uint8"), raw_dtype=gguf.GGMLQuantizationType.TQ2_0)
+    finish(writer)
+
+
+def write_small(name: str, tensors_in_a_part: int, counting: np.ndarray) -> None:
+    writer = gguf.GGUFWriter(HERE / name, "none", split_max_tensors=tensors_in_a_part)
+    writer.add_uint32("count", 7)
+    writer.add_float32("half", 0.5)
+    writer.add_array("words", ["keel", "\u00e5re"])
+    writer.add_tensor("blocks", np.ones((1, 34), "uint8"), raw_dtype=gguf.GGMLQuantizationType.Q8_0)
+    writer.add_tensor("float16", counting.astype("float16"))
+    writer.add_tensor("float32", counting.astype("float32"))
+    finish(writer)
 
 
 def main() -> None:
@@ -42,6 +85,15 @@ def main() -> None:
     tensors["float8"] = torch.ones(2).to(torch.float8_e4m3fn)
     safetensors.torch.save_file(tensors, HERE / "torch.safetensors", {"format": "pt"})
     torch.save({"x": torch.ones(1)}, HERE / "checkpoint.pt")
+
+    every_byte = torch.arange(256, dtype=torch.uint8)
+    narrow = {"e4m3fn": every_byte.view(torch.float8_e4m3fn), "e5m2": every_byte.clone().view(torch.float8_e5m2)}
+    wide = {f"{name}.wide": tensor.to(torch.float16) for name, tensor in narrow.items()}
+    safetensors.torch.save_file(narrow | wide, HERE / "float8.safetensors")
+
+    write_formats()
+    write_small("small.gguf", 0, counting)
+    write_small("split.gguf", 2, counting)
 
 
 if __name__ == "__main__":

@@ -32,6 +32,8 @@ struct Head {
     value_width: u32,
     // Query `i` sees the keys below `horizon + i`.
     horizon: i32,
+    // It sees no more than this many of them.
+    window: u32,
     // The scale in two factors. A power of two goes into the query, so that no sum overflows before
     // it is scaled down.
     early_scale: Real,
@@ -67,11 +69,12 @@ fn read_head(task: u32, group: u32, lane: u32) -> Head {
     let tokens = read_pair(&at);
     let widths = read_pair(&at);
     let horizon = i32(read_word(&at));
+    let window = read_word(&at);
     let early_scale = read_$REAL(&at);
     let scale = read_$REAL(&at);
     // Under a causal mask the last queries have the most work, so they start first.
     let block = blocks - 1u - group % blocks;
-    let head = Head(output, query, key, value, mask, weight, tokens.x, tokens.y, widths.x, widths.y, horizon, early_scale, scale, block * SIDE, group / blocks % strips, false, false);
+    let head = Head(output, query, key, value, mask, weight, tokens.x, tokens.y, widths.x, widths.y, horizon, window, early_scale, scale, block * SIDE, group / blocks % strips, false, false);
     if $SEGMENTED {
         return own_segment(head, &at, block, lane);
     }
@@ -86,8 +89,26 @@ fn visible_keys(head: Head, query: u32) -> u32 {
     return u32(clamp(head.horizon + i32(query), 0, i32(head.keys)));
 }
 
+// The keys that have left the window.
+fn passed_keys(head: Head, query: u32) -> u32 {
+    let end = u32(max(head.horizon + i32(query), 0));
+    return end - min(end, head.window);
+}
+
+// What a float mask adds to a score.
+fn bias(head: Head, query: u32, key: u32) -> Real {
+    if $BIASED && query < head.queries && key < head.keys {
+        return load_$BIAS_DTYPE(cell(head.mask, query, key));
+    }
+    return Real();
+}
+
 fn sees(head: Head, query: u32, key: u32) -> bool {
-    let visible = query < head.queries && key < visible_keys(head, query);
+    let visible = query < head.queries && key < visible_keys(head, query) && key >= passed_keys(head, query);
+    if $BIASED {
+        let added = bias(head, query, key);
+        return visible && (is_finite_$REAL(added) || is_nan_$REAL(added) || added > 0.0);
+    }
     if $MASKED && visible {
         return load_boolean(cell(head.mask, query, key)) != 0u;
     }

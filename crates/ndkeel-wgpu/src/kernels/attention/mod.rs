@@ -36,7 +36,9 @@ struct Attention {
     /// For the tiled kernel, the tiles of output columns that a workgroup keeps.
     panels: Option<usize>,
     dtype: DType,
-    masked: bool,
+    /// That of the keys and values.
+    cached: DType,
+    mask: Option<DType>,
     /// Whether it sees only a part of the keys, and so stores wide values and their weight.
     partial: bool,
     segmented: bool,
@@ -51,6 +53,7 @@ struct Heads {
     mask: Option<Operand>,
     parts: Vec<Range<usize>>,
     causal: bool,
+    window: Option<usize>,
     scale: f64,
 }
 
@@ -60,7 +63,7 @@ impl Heads {
         lowering: &Lowering<'_>,
         out: &Operand,
         inputs: &[Operand],
-        (causal, scale): (bool, f64),
+        (causal, window, scale): (bool, Option<usize>, f64),
         segmented: bool,
     ) -> Result<Self> {
         let (dtype, tokens) = (out.dtype(), out.shape().len() - 2);
@@ -89,10 +92,13 @@ impl Heads {
         };
         let mut along = vec![(&key, tokens, width), (&value, tokens, value_width)];
         along.extend(mask.iter().map(|mask| (mask, tokens + 1, 1)));
-        let parts = chunks(lowering, &along, longest)?;
-        let (masked, partial) = (mask.is_some(), parts.len() > 1 && !segmented);
-        let kernel = Attention { panels, dtype, masked, partial, segmented };
-        Ok(Self { kernel, query, key, value, mask, parts, causal, scale })
+        let mut parts = chunks(lowering, &along, longest)?;
+        let window = window.filter(|&window| window < keys);
+        parts.retain(|part| window.is_none_or(|window| part.end + queries + window > keys + 1));
+        let (cached, partial) = (key.dtype(), parts.len() > 1 && !segmented);
+        let masked = mask.as_ref().map(Operand::dtype);
+        let kernel = Attention { panels, dtype, cached, mask: masked, partial, segmented };
+        Ok(Self { kernel, query, key, value, mask, parts, causal, window, scale })
     }
 
     /// Adds the tasks for one part of the keys. The outputs are the results and any weights.
@@ -129,7 +135,7 @@ impl Heads {
         lowering.split(&operands, cuts, &mut |lowering, operands, origin| {
             let (out, inputs) = (&operands[0], &operands[written..]);
             let (mask, weights) =
-                (if kernel.masked { &inputs[3] } else { out }, &operands[written - 1]);
+                (if kernel.mask.is_some() { &inputs[3] } else { out }, &operands[written - 1]);
             let matrices = [out, &inputs[0], &inputs[1], &inputs[2], mask, weights];
             let heads = Walk::new(&out.shape()[..tokens], 6, |k, axis| matrices[k].stride(axis));
             let [queries, value_width] = [out.shape()[tokens], out.shape()[tokens + 1]];
@@ -150,6 +156,7 @@ impl Heads {
             }
             task.word(queries).word(part.len()).word(width).word(value_width);
             task.signed(horizon - part.start as isize + origin[tokens] as isize);
+            task.word(self.window.unwrap_or(u32::MAX as usize));
             let (early, real) =
                 (self.scale.abs().log2().floor().clamp(-64.0, 0.0).exp2(), kernel.dtype.compute());
             task.number(early, real).number(self.scale / early, real);
@@ -163,12 +170,25 @@ impl Heads {
     }
 }
 
+/// The output and the inputs, with the heads as groups that each share one head of the keys.
+fn in_groups(out: &Operand, inputs: &[Operand]) -> Result<(Operand, Vec<Operand>)> {
+    let axis = |of: &Operand| of.shape().len().checked_sub(3);
+    let heads = |of: &Operand| axis(of).map_or(1, |axis| of.shape()[axis]);
+    let groups = heads(&inputs[1]).max(heads(&inputs[2]));
+    let grouped = |of: &Operand| match axis(of) {
+        Some(axis) if groups > 1 && groups < heads(out) => of.unfold(axis, groups.min(heads(of))),
+        _ => Ok(of.clone()),
+    };
+    Ok((grouped(out)?, inputs.iter().map(grouped).collect::<Result<_>>()?))
+}
+
 pub(super) fn attention(
     lowering: &mut Lowering<'_>,
     out: &Operand,
     inputs: &[Operand],
-    settings: (bool, f64),
+    settings: (bool, Option<usize>, f64),
 ) -> Result<()> {
+    let (out, inputs) = &in_groups(out, inputs)?;
     let heads = Heads::new(lowering, out, inputs, settings, false)?;
     if let [part] = &heads.parts[..] {
         return heads.lower(lowering, std::slice::from_ref(out), part, None);
@@ -198,9 +218,11 @@ pub(super) fn within_segments(
     lowering: &mut Lowering<'_>,
     out: &Operand,
     inputs: &[Operand],
-    settings: (bool, f64),
+    (causal, scale): (bool, f64),
 ) -> Result<()> {
-    let (heads, offsets) = (Heads::new(lowering, out, &inputs[..3], settings, true)?, &inputs[3]);
+    let (out, inputs) = &in_groups(out, inputs)?;
+    let heads = Heads::new(lowering, out, &inputs[..3], (causal, None, scale), true)?;
+    let offsets = &inputs[3];
     let (mut shape, tokens) = (out.shape().clone(), out.shape().len() - 2);
     segments::check(lowering, offsets, shape[tokens])?;
     let mut outputs = vec![out.clone()];
@@ -242,7 +264,7 @@ impl Attention {
 
 impl Kernel for Attention {
     fn shader(cases: &[&Self]) -> Shader {
-        let kernel @ Self { panels, dtype, masked, partial, segmented } = *cases[0];
+        let kernel @ Self { panels, dtype, cached, mask, partial, segmented } = *cases[0];
         let body =
             if panels.is_some() { include_str!("tiled.wgsl") } else { include_str!("single.wgsl") };
         let output = if partial { dtype.compute() } else { dtype };
@@ -257,7 +279,10 @@ impl Kernel for Attention {
             "$LOWEST",
             if dtype == DType::F64 { "-0x1.fffffffffffffp1023" } else { "-0x1.fffffep127" },
         )
-        .with("$MASKED", masked)
+        .with("$MASKED", mask.is_some())
+        .with_dtype("$BIAS_DTYPE", mask.filter(|it| it.is_float()).unwrap_or(dtype))
+        .with("$BIASED", mask.is_some_and(DType::is_float))
+        .with_dtype("$CACHED", cached)
         .with("$PARTIAL", partial)
         .with("$SEGMENTED", segmented)
         .with("$SIDE", kernel.side())

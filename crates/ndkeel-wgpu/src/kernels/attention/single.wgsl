@@ -40,7 +40,7 @@ fn run(task: u32, group: u32, lane: u32) {
         let key = first + lane / TEAM;
         var sum = Real();
         for (var column = lane % TEAM; column < head.width; column += TEAM) {
-            let element = load_$IN(cell(head.key, min(key, keys - 1u), column));
+            let element = load_$CACHED(cell(head.key, min(key, keys - 1u), column));
             sum += rounded_$REAL(load_$IN(cell(head.query, query, column)) * head.early_scale) * element;
         }
         exchange[lane] = sum;
@@ -49,7 +49,7 @@ fn run(task: u32, group: u32, lane: u32) {
             for (var mate = 1u; mate < TEAM; mate++) {
                 sum += exchange[lane + mate];
             }
-            scores[key] = select(LOWEST, sum * head.scale, sees(head, query, key));
+            scores[key] = select(LOWEST, sum * head.scale + bias(head, query, key), sees(head, query, key));
             peak = max(peak, scores[key]);
         }
         workgroupBarrier();
@@ -72,7 +72,7 @@ fn run(task: u32, group: u32, lane: u32) {
         let column = min(first + lane % COLUMNS, head.value_width - 1u);
         var sum = Real();
         for (var key = lane / COLUMNS; key < keys; key += LANES / COLUMNS) {
-            sum += scores[key] * load_$IN(cell(head.value, key, column));
+            sum += scores[key] * load_$CACHED(cell(head.value, key, column));
         }
         exchange[lane] = sum;
         workgroupBarrier();

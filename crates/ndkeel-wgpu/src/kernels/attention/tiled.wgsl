@@ -13,16 +13,24 @@ var<workgroup> near: array<vec4<f32>, SIDE * PITCH>;
 var<workgroup> far: array<vec4<f32>, SIDE * PITCH>;
 var<workgroup> exchange: array<vec4<f32>, LANES>;
 
+// An element of a key or a value, or else of a query.
+fn load_one(address: Address, cached: bool) -> f32 {
+    if cached {
+        return load_$CACHED(address);
+    }
+    return load_$IN(address);
+}
+
 // Four neighbours in a row, with zeros beyond the matrix's size.
-fn load_four(matrix: Matrix, place: vec2<u32>, size: vec2<u32>) -> vec4<f32> {
+fn load_four(matrix: Matrix, cached: bool, place: vec2<u32>, size: vec2<u32>) -> vec4<f32> {
     let columns = place.y + vec4(0u, 1u, 2u, 3u);
     let inside = (columns < vec4(size.y)) & vec4(place.x < size.x);
     let offsets = select(vec4(0u), place.x * matrix.strides.x + columns * matrix.strides.y, inside);
     let four = vec4(
-        load_$IN(plus(matrix.start, offsets.x)),
-        load_$IN(plus(matrix.start, offsets.y)),
-        load_$IN(plus(matrix.start, offsets.z)),
-        load_$IN(plus(matrix.start, offsets.w)),
+        load_one(plus(matrix.start, offsets.x), cached),
+        load_one(plus(matrix.start, offsets.y), cached),
+        load_one(plus(matrix.start, offsets.z), cached),
+        load_one(plus(matrix.start, offsets.w), cached),
     );
     return select(vec4(0.0), four, inside);
 }
@@ -47,14 +55,14 @@ fn run(task: u32, group: u32, lane: u32) {
     // Of the keys that this lane scores.
     var total = vec4(0.0);
     var sums = array<mat4x4<f32>, PANELS>();
-    for (var first_key = 0u; first_key < keys; first_key += SIDE) {
+    for (var first_key = passed_keys(head, first_query); first_key < keys; first_key += SIDE) {
         // Column `k` is for key `x + k * GRID`.
         var scores = mat4x4<f32>();
         for (var column = 0u; column < head.width; column += SIDE) {
             for (var row = y; row < SIDE; row += GRID) {
                 let place = vec2(row, column + 4u * x);
-                near[row * PITCH + x] = load_four(head.query, place + vec2(first_query, 0u), vec2(head.queries, head.width)) * head.early_scale;
-                far[row * PITCH + x] = load_four(head.key, place + vec2(first_key, 0u), vec2(keys, head.width));
+                near[row * PITCH + x] = load_four(head.query, false, place + vec2(first_query, 0u), vec2(head.queries, head.width)) * head.early_scale;
+                far[row * PITCH + x] = load_four(head.key, true, place + vec2(first_key, 0u), vec2(keys, head.width));
             }
             workgroupBarrier();
             for (var step = 0u; step < min(GRID, (head.width - column + 3u) / 4u); step++) {
@@ -73,7 +81,8 @@ fn run(task: u32, group: u32, lane: u32) {
         for (var k = 0u; k < 4u; k++) {
             let key = first_key + x + k * GRID;
             seen[k] = vec4(sees(head, query, key), sees(head, query + 1u, key), sees(head, query + 2u, key), sees(head, query + 3u, key));
-            scaled[k] = select(vec4(LOWEST), scores[k] * head.scale, seen[k]);
+            let added = vec4(bias(head, query, key), bias(head, query + 1u, key), bias(head, query + 2u, key), bias(head, query + 3u, key));
+            scaled[k] = select(vec4(LOWEST), scores[k] * head.scale + added, seen[k]);
             highest = max(highest, scaled[k]);
         }
         exchange[lane] = highest;
@@ -93,7 +102,7 @@ fn run(task: u32, group: u32, lane: u32) {
         for (var panel = 0u; panel < PANELS; panel++) {
             for (var row = y; row < SIDE; row += GRID) {
                 let place = vec2(first_key + row, first_column + panel * SIDE + 4u * x);
-                far[row * PITCH + x] = load_four(head.value, place, vec2(keys, head.value_width));
+                far[row * PITCH + x] = load_four(head.value, true, place, vec2(keys, head.value_width));
             }
             workgroupBarrier();
             var sum = sums[panel];

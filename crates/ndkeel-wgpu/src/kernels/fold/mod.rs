@@ -91,6 +91,14 @@ pub(super) fn norm(
     (kind, eps): (Kind, f64),
 ) -> Result<()> {
     let (shape, axis) = (out.shape(), out.shape().len() - 1);
+    let mut inputs: SmallVec<[_; 3]> = inputs.iter().cloned().collect();
+    for weight in inputs.iter_mut().filter(|input| input.dtype() != out.dtype()) {
+        // A fold's inputs have one dtype, and a weight is only one row.
+        let wide = lowering.scratch(out.dtype(), weight.shape())?;
+        super::copy(lowering, &wide, weight)?;
+        lowering.barrier();
+        *weight = wide;
+    }
     let inputs = inputs.iter().map(|input| input.broadcast_to(shape));
     let fold = Fold { parameters: [shape[axis] as f64, eps], ..Fold::new(kind, 1 << axis) };
     fold.lower(lowering, out, &inputs.collect::<Result<SmallVec<[_; 3]>>>()?)

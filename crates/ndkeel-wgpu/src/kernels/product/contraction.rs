@@ -1,5 +1,6 @@
 //! A sum of products as strides along the axes of its output and of its terms.
 
+use ndkeel_core::BlockFormat;
 use smallvec::SmallVec;
 
 use super::last_step::MOST_OPERANDS;
@@ -29,6 +30,8 @@ pub(super) struct Contraction<'a> {
     pub(super) outputs: SmallVec<[Axis; 6]>,
     pub(super) terms: SmallVec<[Axis; 3]>,
     pub(super) image: Option<Image>,
+    /// That of the second factor, if it is rows of blocks. Its offsets are then those of whole rows.
+    pub(super) format: Option<BlockFormat>,
 }
 
 /// What an axis of the output is to a matrix product.
@@ -65,7 +68,14 @@ impl<'a> Contraction<'a> {
         let axis = |k| Axis { extent: a.shape()[k], strides: [a.stride(k), b.stride(k), 0, 0] };
         let last = a.shape().len() - 1;
         let (outputs, terms) = ((0..last).map(axis).collect(), [axis(last)].into_iter().collect());
-        Self { factors: [a, b], outputs, terms, image: None }
+        Self { factors: [a, b], outputs, terms, image: None, format: None }
+    }
+
+    /// As [`of`](Self::of), but the second factor has contiguous blocks along its last axis.
+    pub(super) fn with_blocks(a: &'a Operand, b: &'a Operand, format: BlockFormat) -> Self {
+        let mut this = Self { format: Some(format), ..Self::of(a, b) };
+        this.terms[0].strides[1] = 0;
+        this
     }
 
     pub(super) fn sizes(&self) -> Sizes {

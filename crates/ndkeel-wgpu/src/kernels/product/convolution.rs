@@ -145,6 +145,7 @@ impl<'a> Band<'a> {
             factors: [weight, x],
             outputs: images.into_iter().chain(windows).collect(),
             terms: [channels].into_iter().chain(taps).collect(),
+            format: None,
             image: Some(Image {
                 size: [x.shape()[3], x.shape()[4]],
                 corner: [corner[0], corner[1], offset],

@@ -1,10 +1,11 @@
 //! A team of lanes for each element of the output, for products that are bound by memory or by the
 //! cost of a dispatch.
 
-use ndkeel_core::{DType, Result};
+use ndkeel_core::{BlockFormat, DType, Result};
 
 use super::contraction::Contraction;
 use super::last_step;
+use crate::kernels::quantized;
 use crate::kernels::teams::Teams;
 use crate::lower::{Kernel, Lowering, Operand, Walk};
 use crate::wgsl::{Recipe, Shader, Stores, name, slowness, switch};
@@ -16,11 +17,15 @@ pub(super) const LONGEST: usize = 1 << 15;
 /// A typical team for a long sum.
 pub(super) const LANES_PER_OUTPUT: usize = 16;
 
+/// The quantised weights that a lane takes at a time, which share a scale in every format.
+const WEIGHTS: usize = 16;
+
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Dots {
     factors: [DType; 2],
     recipe: Recipe,
     image: bool,
+    format: Option<BlockFormat>,
     /// Whether it takes two terms at a time, as the second factor has two in each word.
     paired: bool,
     /// Whether it serves small jobs, which share shaders.
@@ -43,13 +48,18 @@ pub(super) fn lower(
     if paired {
         terms.restep(0, terms.len() / 2, 2);
     }
+    let (format, each) =
+        (contraction.format, if contraction.format.is_some() { WEIGHTS } else { 1 });
+    if format.is_some() {
+        terms.restep(0, terms.len() / each, each);
+    }
     let teams = Teams::new(lanes(small), &outputs, &terms, 1)?;
     // The sums of a small job are short, and its neighbours in the dispatch keep the device busy.
-    let teams = if small { teams.alone() } else { teams.grown_to_depth(DEPTH) };
+    let teams = if small { teams.alone() } else { teams.grown_to_depth(DEPTH / each) };
     let factors = contraction.factors.map(Operand::dtype);
-    let kernel = Dots { factors, recipe: recipe.clone(), image, paired, small };
+    let kernel = Dots { factors, recipe: recipe.clone(), image, format, paired, small };
     let task = contraction.record(lowering.task(kernel, teams.groups()), last);
-    task.effort(lanes(small), 2 * teams.depth() * slowness(factors[0]));
+    task.effort(lanes(small), 2 * each * teams.depth() * slowness(factors[0]));
     teams.record(task).walk(&outputs).walk(&terms);
     Ok(())
 }
@@ -85,7 +95,11 @@ impl Dots {
             ("$B", name(self.factors[1]).to_owned()),
             ("$OUT", self.output().size().to_string()),
         ];
-        let template = include_str!("dots.wgsl").to_owned();
+        let (sum, decoder) = match self.format {
+            Some(format) => (include_str!("dots_of_blocks.wgsl"), quantized::decoder(format)),
+            None => (include_str!("dots_of_elements.wgsl"), String::new()),
+        };
+        let template = [include_str!("dots.wgsl"), sum, &decoder].concat();
         let dots = markers.iter().fold(template, |text, (marker, it)| text.replace(marker, it));
         dots + &last_step::wgsl(&self.recipe, &format!("last_step{number}"))
     }

@@ -71,13 +71,18 @@ impl Contraction<'_> {
             Method::Dots => sizes.rows > sizes.columns,
             Method::Tiles => densest.is_some_and(|axis| self.outputs[axis].role() == Role::Row),
         };
-        if backward && self.image.is_none() {
+        if backward && self.image.is_none() && self.format.is_none() {
             self.factors.swap(0, 1);
             self.outputs.iter_mut().chain(&mut self.terms).for_each(|axis| axis.strides.swap(0, 1));
         }
         match method {
             Method::Tiles => tiles::lower(lowering, &self, recipe, last),
-            _ => dots::lower(lowering, &self, (recipe, last), method == Method::Small)?,
+            _ => dots::lower(
+                lowering,
+                &self,
+                (recipe, last),
+                method == Method::Small && self.format.is_none(),
+            )?,
         }
         Ok(())
     }

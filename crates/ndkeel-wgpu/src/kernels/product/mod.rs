@@ -13,14 +13,15 @@ mod tiles;
 
 use std::ops::Range;
 
-use ndkeel_core::{Result, Shape};
+use ndkeel_core::{BlockFormat, Result, Shape};
 
 use self::contraction::{Contraction, Sizes};
 pub(super) use self::convolution::conv2d;
 use self::last_step::LastStep;
 use self::method::Method;
-use super::chunks::chunks;
+use super::chunks::{chunks, gathered_bytes};
 use super::fold::{Fold, Kind};
+use super::quantized;
 use crate::lower::{Cuts, Lowering, Operand};
 
 pub(super) fn matmul(
@@ -41,6 +42,44 @@ pub(super) fn matmul(
 pub(super) fn linear(lowering: &mut Lowering<'_>, out: &Operand, inputs: &[Operand]) -> Result<()> {
     let x = inputs[0].expand_dims(inputs[0].shape().len() - 1)?;
     multiply(lowering, out, [&x, &inputs[1]], inputs.get(2))
+}
+
+/// The inputs are `x`, the weight's blocks and any bias. The kernels decode weights as they fetch them.
+pub(super) fn quantized_linear(
+    lowering: &mut Lowering<'_>,
+    out: &Operand,
+    inputs: &[Operand],
+    format: BlockFormat,
+) -> Result<()> {
+    let (rank, depth) = (out.shape().len(), inputs[0].shape()[out.shape().len() - 1]);
+    let spread = |factor: Operand| {
+        let terms = factor.shape()[factor.shape().len() - 1];
+        factor.broadcast_to(&out.shape().iter().copied().chain([terms]).collect::<Shape>())
+    };
+    let a = spread(inputs[0].expand_dims(rank - 1)?)?;
+    let b = spread(quantized::with_dense_rows(lowering, &inputs[1])?)?;
+    let sizes = Contraction::with_blocks(&a, &b, format).sizes();
+    let longest = sizes.longest(out.dtype()).min(gathered_bytes(lowering) / 4);
+    let each = longest.next_multiple_of(format.elements());
+    let parts: Vec<_> =
+        (0..depth.max(1)).step_by(each).map(|it| it..depth.min(it + each)).collect();
+    in_parts(
+        lowering,
+        (out, inputs.get(2)),
+        ([&a, &b], sizes),
+        &parts,
+        &mut |lowering, last, terms| {
+            let bytes =
+                b.narrow(rank, format.row_bytes(terms.start)?, format.row_bytes(terms.len())?)?;
+            let operands = last.operands_with([a.narrow(rank, terms.start, terms.len())?, bytes]);
+            let cuts =
+                Cuts { outputs: 1, axes: rank, axis_of: &|axis, _| Some(axis), complete: false };
+            lowering.split(&operands, cuts, &mut |lowering, operands, _| {
+                let [own @ .., a, b] = operands else { unreachable!("the factors come last") };
+                Contraction::with_blocks(a, b, format).lower(lowering, &last.recipe, own)
+            })
+        },
+    )
 }
 
 fn transposed(matrices: &Operand) -> Result<Operand> {

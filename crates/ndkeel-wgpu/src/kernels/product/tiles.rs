@@ -1,9 +1,10 @@
 //! The product of matrices, tiled in workgroup memory and again in registers.
 
-use ndkeel_core::DType;
+use ndkeel_core::{BlockFormat, DType};
 
 use super::contraction::{Contraction, OUTPUT, Role, Sizes};
 use super::last_step;
+use crate::kernels::quantized;
 use crate::lower::{Effort, Kernel, Lowering, Operand, Walk};
 use crate::wgsl::{Recipe, Shader, Stores, name, slowness};
 
@@ -41,6 +42,8 @@ struct Factor {
     along: bool,
     /// Whether those lie side by side, and are aligned.
     packed: bool,
+    /// Quantised weights are decoded four at a time, and are then as packed float32.
+    format: Option<BlockFormat>,
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -81,10 +84,18 @@ pub(super) fn lower(
     let [rows, columns, batch] = roles.map(|role| contraction.output_walk(last, |it| it == role));
     let (terms, sizes, image) = (contraction.term_walk(), contraction.sizes(), contraction.image);
     let factors = [(0, &rows), (1, &columns)].map(|(k, side)| {
+        if let format @ Some(_) = contraction.format.filter(|_| k == 1) {
+            return Factor { dtype: DType::F32, along: true, packed: true, format };
+        }
         let (operand, padded) = (contraction.factors[k], k == 1 && image.is_some());
         let along = !padded && terms.stride(k, 0).unsigned_abs() < side.stride(k, 0).unsigned_abs();
         let walks = if along { [&terms, side, &batch] } else { [side, &terms, &batch] };
-        Factor { dtype: operand.dtype(), along, packed: !padded && is_packed(operand, k, walks) }
+        Factor {
+            dtype: operand.dtype(),
+            along,
+            packed: !padded && is_packed(operand, k, walks),
+            format: None,
+        }
     });
     let tile = Tile::choose(sizes, recipe.inputs[0]);
     let packed = is_packed(&last[0], OUTPUT, [&columns, &rows, &batch]);
@@ -115,6 +126,10 @@ impl Factor {
     fn load_packed(self, stores: Stores) -> String {
         let word = |k: usize| format!("load_word(plus(address, {}u))", 4 * k);
         match (self.dtype.size(), stores) {
+            _ if self.format.is_some() => {
+                "bitcast<vec4<u32>>(four_weights(address, select(0u, term, term < count)))"
+                    .to_owned()
+            }
             _ if !self.packed => "vec4(0u)".to_owned(),
             (4, Stores::Quads) => "load_quad(address)".to_owned(),
             (4, _) => format!("vec4({}, {}, {}, {})", word(0), word(1), word(2), word(3)),
@@ -154,6 +169,7 @@ impl Kernel for Tiled {
                 .replace("$PACKED", &factor.packed.to_string())
                 .replace("$IMAGE", &(*image && k == 1).to_string())
                 .replace("$LOAD_PACKED", &factor.load_packed(stores));
+            source.extend(factor.format.map(quantized::decoder));
         }
         Shader::new(
             source + &last_step::wgsl(recipe, "last_step"),

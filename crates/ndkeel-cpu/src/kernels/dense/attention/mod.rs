@@ -36,7 +36,7 @@ pub(super) fn lower<T: Real>(
     slot: &mut Slot,
 ) {
     let (settings, mask, offsets) = match action {
-        Action::Attention { causal, scale } => ((causal, None, scale), last, None),
+        Action::Attention { causal, window, scale } => ((causal, window, scale), last, None),
         Action::SegmentAttention { causal, scale } => ((causal, None, scale), None, last),
         _ => unreachable!("it is attention"),
     };
