@@ -12,10 +12,11 @@ use ndkeel_surface::Job;
 
 use crate::kernels;
 use crate::kernels::elementwise::{Cached, Direct, MOST_OPERANDS};
+use crate::memory::prefetch::Prefetch;
 use crate::pool::WORTH_SHARING;
 use crate::schedule::machine::{CallerState, Machine};
 use crate::schedule::program::CpuProgram;
-use crate::schedule::tasks::{Memory, Prefetch};
+use crate::schedule::tasks::Memory;
 use crate::simd::{Isa, Level};
 
 /// The most threads that may be asked for.

@@ -1,7 +1,8 @@
 //! Ops without inputs, whose elements depend only on their positions: ranges and random numbers.
 
 use std::f64::consts::TAU;
-use std::ops::Range;
+use std::num::Wrapping;
+use std::ops::{AddAssign, Range};
 
 use ndkeel_core::{DType, Result};
 use ndkeel_ops::random::{Distribution, Key};
@@ -29,7 +30,18 @@ pub(crate) enum Values {
 }
 
 pub(crate) fn lower(level: Level, out: Target<'_>, source: Values, slot: &mut Slot) {
+    let fits = |start: i64, step: i64, place: usize| {
+        i32::try_from(i128::from(start) + i128::from(step) * place as i128).is_ok()
+    };
     let dtype = match source {
+        // Vectors convert int32, and few of them int64.
+        Values::Count { start, step }
+            if out.dtype != DType::I64
+                && fits(start, step, 0)
+                && fits(start, step, out.view.len()) =>
+        {
+            DType::I32
+        }
         Values::Count { .. } | Values::Random(Distribution::Integers { .. }, _) => DType::I64,
         Values::Ramp { .. } => DType::F64,
         Values::Random(Distribution::Bernoulli { .. }, _) => DType::U8,
@@ -88,8 +100,11 @@ multiversion! {
         let (len, mut out) = (elements.len(), out);
         let (distribution, key) = match job.source {
             Values::Count { start, step } => {
-                let values = elements.map(|at| start.wrapping_add((at as i64).wrapping_mul(step)));
-                return out.row::<i64>(0).iter_mut().zip(values).for_each(|(out, value)| *out = value);
+                let first = start.wrapping_add((elements.start as i64).wrapping_mul(step));
+                return match out.view().dtype().size() {
+                    4 => count(out.row(0), Wrapping(first as i32), Wrapping(step as i32)),
+                    _ => count(out.row(0), Wrapping(first), Wrapping(step)),
+                };
             }
             Values::Ramp { start, step, last } => {
                 let out = out.row::<f64>(0);
@@ -126,6 +141,14 @@ multiversion! {
             _ if job.dtype == DType::F64 => reals::<S, f64>(distribution, out.row::<f64>(0), words),
             _ => reals::<S, f32>(distribution, out.row::<f32>(0), words),
         }
+    }
+}
+
+#[inline(always)]
+fn count<T: Copy + AddAssign>(out: &mut [T], mut value: T, step: T) {
+    for out in out {
+        *out = value;
+        value += step;
     }
 }
 

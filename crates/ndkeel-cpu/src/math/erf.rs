@@ -3,7 +3,7 @@
 use std::hint::select_unpredictable;
 
 use super::coefficients::{ERF, ERFC, NORMAL};
-use super::exp::{exp_below_zero, moderate_expm1, near_one, reduce, scale};
+use super::exp::{exp_below_zero, moderate_expm1, near_one, reduce_product, scale};
 use super::polynomial::bias;
 use crate::simd::{Real, Simd};
 
@@ -33,10 +33,8 @@ fn tail<S: Simd, T: Real>(a: T) -> T {
     let a = a.at_most(T::either(10.2, 27.4));
     let two = T::of(2.0);
     let correction = ERFC.at::<S, T>((a - two) / (a + two));
-    // The exponential magnifies the rounding of a² by a², so that error is put back.
-    let square = a * a;
-    let (r, n) = reduce::<S, T>(-square, bias::<T>() + bias());
-    let bell = near_one::<S, T>(r + a.fused::<S>(-a, square));
+    let (r, n) = reduce_product::<S, T>(a, -a, bias::<T>() + bias());
+    let bell = near_one::<S, T>(r);
     scale(bell.mad::<S>(correction, bell) / a.mad::<S>(two, T::ONE), n)
 }
 
@@ -47,9 +45,7 @@ pub(crate) fn normal_cdf<S: Simd, T: Real>(x: T) -> T {
     let a = x.abs().at_most(T::either(13.27, 37.66));
     let t = T::of(4.0) / (a + T::of(4.0));
     let factor = NORMAL.at::<S, T>(t - T::of(0.5)) * t;
-    let half = a * T::of(-0.5);
-    let (r, n) = reduce::<S, T>(a * half, bias());
-    let bell = near_one::<S, T>(r + a.fused::<S>(half, -(a * half)));
-    let tail = bell * (factor * T::from_bits(n << T::MANTISSA));
+    let (r, n) = reduce_product::<S, T>(a, a * T::of(-0.5), bias());
+    let tail = near_one::<S, T>(r) * (factor * T::from_bits(n << T::MANTISSA));
     if x < T::ZERO { tail } else { T::ONE - tail }
 }

@@ -9,13 +9,31 @@ use crate::simd::{Real, Simd};
 /// Splits `x` into `n ln 2 + r`. Returns `r`, and a word with `n + offset` in its low bits.
 #[inline(always)]
 pub(super) fn reduce<S: Simd, T: Real>(x: T, offset: T) -> (T, T::Word) {
+    let (n, word, [high, low]) = multiple::<S, T>(x, offset);
+    (n.mad::<S>(low, n.mad::<S>(high, x)), word)
+}
+
+/// [`reduce`] of `a · b`, without the rounding of that product, which the exponential would magnify.
+#[inline(always)]
+pub(super) fn reduce_product<S: Simd, T: Real>(a: T, b: T, offset: T) -> (T, T::Word) {
+    let (n, word, [high, low]) = multiple::<S, T>(a * b, offset);
+    let rest = if S::FMA {
+        a.mad::<S>(b, n * high)
+    } else {
+        n.mad::<S>(high, a * b) + a.fused::<S>(b, -(a * b))
+    };
+    (n.mad::<S>(low, rest), word)
+}
+
+/// The `n` of [`reduce`], its word, and −ln 2 in two parts.
+#[inline(always)]
+fn multiple<S: Simd, T: Real>(x: T, offset: T) -> (T, T::Word, [T; 2]) {
     let rounder = rounder::<T>() + offset;
     let sum = x.mad::<S>(T::of(LOG2_E), rounder);
-    let n = sum - rounder;
-    // The first part of ln 2 ends in zeros, so its product with `n` is exact.
+    // The first part ends in zeros, so its product with `n` is exact.
     let high = T::either(-0.693_145_751_953_125, -0.693_147_180_369_123_8);
     let low = T::either(-1.428_606_820_309_417_3e-6, -1.908_214_929_270_587_7e-10);
-    (n.mad::<S>(low, n.mad::<S>(high, x)), sum.bits())
+    (sum - rounder, sum.bits(), [high, low])
 }
 
 /// `exp(r)` for a reduced argument.

@@ -3,6 +3,7 @@
 pub(crate) mod grid;
 pub(crate) mod operand;
 pub(crate) mod port;
+pub(crate) mod prefetch;
 pub(crate) mod reused;
 pub(crate) mod scratch;
 pub(crate) mod tile;

@@ -104,9 +104,20 @@ impl Port {
     }
 
     /// Writes out the tile that is in the staging.
-    pub(crate) fn deliver(&self, staging: &mut Staging<'_>, mut to: TileMut<'_>) {
-        let shape = to.view().shape();
-        let tile = TileMut::packed(staging.tile, self.sizes[1].into(), shape).into_view();
+    pub(crate) fn deliver(&self, staging: &mut Staging<'_>, to: TileMut<'_>) {
+        let tile = TileMut::packed(staging.tile, self.sizes[1].into(), to.view().shape());
+        self.deliver_from(tile.view(), &mut Staging { raw: staging.raw, tile: &mut [] }, to);
+    }
+
+    /// Writes out a packed tile that lies elsewhere.
+    #[inline]
+    pub(crate) fn deliver_from(
+        &self,
+        tile: Tile<'_>,
+        staging: &mut Staging<'_>,
+        mut to: TileMut<'_>,
+    ) {
+        let shape = tile.shape();
         match self.convert {
             None => to.copy_from(self.level, tile),
             Some(convert) if suits_a_loop(to.view()) => convert_rows(convert, to, tile),

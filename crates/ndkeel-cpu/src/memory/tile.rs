@@ -383,6 +383,14 @@ impl<'a> Stack<'a> {
         }
     }
 
+    /// The same row of each layer.
+    #[inline]
+    pub(crate) fn across(&self, row: usize) -> Tile<'a> {
+        let Tile { at, dtype, shape: [_, columns], .. } = self.first.some_rows(row..row + 1);
+        // SAFETY: they are some of its own elements.
+        unsafe { Tile::new(Strided { down: self.step, ..at }, dtype, [self.len, columns]) }
+    }
+
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.len

@@ -14,6 +14,7 @@ use ndkeel_core::{DType, Result, Shape};
 use ndkeel_surface::{Array, Job};
 
 use super::operand::{Operand, Ptr};
+use super::prefetch::Prefetch;
 use super::tile::{Stack, Tile, TileMut};
 use super::walk::{Axis, Cut, Walk, lines, partition_point};
 use crate::simd::copy::Strided;
@@ -28,6 +29,8 @@ pub(crate) struct Parts<'a> {
     shared: &'a [AtomicU64],
     /// Whether they are of the first phase.
     is_first: bool,
+    /// The job that is likely to run next on this thread.
+    pub(crate) next: &'a Prefetch,
 }
 
 /// Shows that the running kernel's operands are borrowed.
@@ -42,7 +45,7 @@ impl<'a> Parts<'a> {
     /// runs these parts.
     #[inline(always)]
     pub(crate) unsafe fn new(range: Range<usize>) -> Self {
-        Self { range, shared: &[], is_first: true }
+        Self { range, shared: &[], is_first: true, next: Prefetch::NOTHING }
     }
 
     /// # Safety
@@ -54,6 +57,11 @@ impl<'a> Parts<'a> {
         // SAFETY: the caller's promise.
         let shared = unsafe { from_raw_parts(start, bytes.div_ceil(size_of::<u64>())) };
         Self { shared, is_first: phase == 0, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn before(self, next: &'a Prefetch) -> Self {
+        Self { next, ..self }
     }
 
     #[inline(always)]

@@ -39,7 +39,7 @@ impl Routines {
     }
 }
 
-pub(super) unsafe fn row_times_columns<V: Vector>(block: &Block) {
+pub(super) unsafe fn row_times_columns<V: Vector>(block: &Block<'_>) {
     let Block { left, right: RawPanels { first: right, .. }, columns, depth, sums, addend, .. } =
         *block;
     V::enter(

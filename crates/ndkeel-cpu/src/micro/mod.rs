@@ -44,7 +44,7 @@ pub(crate) struct Routines {
     native: Readers,
     /// For float16 and bfloat16.
     halves: Option<[Readers; 2]>,
-    row_times_columns: unsafe fn(&tile::Block),
+    row_times_columns: unsafe fn(&tile::Block<'_>),
     dot: dot::Loop,
     floats: Option<FloatLoops>,
     /// For strides of one and of two.
@@ -53,7 +53,7 @@ pub(crate) struct Routines {
 
 /// The loops that read one stored type.
 struct Readers {
-    multiply: unsafe fn(&tile::Block),
+    multiply: unsafe fn(&tile::Block<'_>),
     scores: unsafe fn(&scores::Scores),
     copy: copy::Loop,
     load_any: gather::LoadAny,

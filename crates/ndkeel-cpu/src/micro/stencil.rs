@@ -19,6 +19,9 @@ pub(crate) const STENCIL_CHANNELS: usize = 8;
 /// The runs listed at a time, unless one vector needs more. They take half of L1.
 const LISTED_RUNS: usize = 640;
 
+/// The longest [period](Windows::period) whose runs are copied.
+const REPEATED_VECTORS: usize = 15;
+
 pub(super) type Loop = unsafe fn(&StencilCall<'_>, PlaneReader);
 
 /// How a stencil combines what its window sees.
@@ -63,9 +66,31 @@ impl<'a> Runs<'a> {
     pub(crate) fn list(&mut self, pixels: Range<usize>, in_blocks: bool) -> usize {
         let (windows, runs, mut seen) = (self.windows, &mut *self.list, Pixels::default());
         let (mut len, mut taken) = (0, 0);
+        let (lanes, (period, shift)) = (self.routines.lanes, windows.period(self.routines.lanes));
+        // Where the runs of the latest vectors start.
+        let mut starts = [0; REPEATED_VECTORS + 1];
         self.pixels = 0;
-        for vector in pieces(pixels, self.routines.lanes) {
+        for (n, vector) in pieces(pixels, lanes).enumerate() {
+            if len >= LISTED_RUNS {
+                break;
+            }
             taken += vector.len();
+            starts[n % starts.len()] = len;
+            // A narrow image has many runs, and they cost more to find than to apply.
+            if (period..).contains(&n)
+                && period <= REPEATED_VECTORS
+                && vector.len() == lanes
+                && windows.clears_top_and_bottom(vector.start - period * lanes..vector.end)
+            {
+                for run in
+                    starts[(n - period) % starts.len()]..starts[(n - period + 1) % starts.len()]
+                {
+                    runs[len] =
+                        TapLoad { offset: runs[run].offset.wrapping_add(shift), ..runs[run] };
+                    len += 1;
+                }
+                continue;
+            }
             seen.place(windows, vector);
             let (first, mut in_block) = (len, 0);
             for down in seen.taps(windows, 0) {
@@ -81,9 +106,6 @@ impl<'a> Runs<'a> {
                 (runs[len], len) = (TapLoad::default(), len + 1);
             }
             runs[len - 1].ends = TapLoad::ENDS_VECTOR;
-            if len >= LISTED_RUNS {
-                break;
-            }
         }
         self.pixels = taken;
         taken

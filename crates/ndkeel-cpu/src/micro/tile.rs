@@ -8,6 +8,7 @@ use std::hint::black_box;
 
 use super::Routines;
 use super::panels::{Panels, RawPanels};
+use crate::memory::prefetch::Prefetch;
 use crate::memory::tile::{Tile, TileMut};
 use crate::simd::cache::{LINE, prefetch_line};
 use crate::simd::copy::Strided;
@@ -33,7 +34,7 @@ pub(crate) enum Addend<'a> {
 
 impl Routines {
     /// `sums = addend + left · right`, over few enough terms to sum in one go. Panels of half
-    /// precision are padded to whole vectors.
+    /// precision are padded to whole vectors. Meanwhile it fetches more of `right`, or the next job.
     #[inline]
     pub(crate) fn multiply(
         &self,
@@ -41,9 +42,9 @@ impl Routines {
         right: Panels<'_>,
         addend: Addend<'_>,
         sums: TileMut<'_>,
-        ahead: Ahead,
+        (ahead, next): (Ahead, Option<&Prefetch>),
     ) {
-        let block = Block { ahead, ..Block::new(self, left, right.raw, addend, &sums) };
+        let block = Block { ahead, next, ..Block::new(self, left, right.raw, addend, &sums) };
         let is_native = right.dtype == self.dtype;
         let read = if is_native { block.columns } else { self.padded(block.columns) };
         assert!(
@@ -61,7 +62,7 @@ impl Routines {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Block {
+pub(super) struct Block<'a> {
     pub rows: usize,
     pub columns: usize,
     pub depth: usize,
@@ -73,6 +74,7 @@ pub(super) struct Block {
     /// Its rows are contiguous, or one number each. It may be `sums`.
     pub addend: Option<Strided>,
     pub ahead: Ahead,
+    pub next: Option<&'a Prefetch>,
 }
 
 /// What a tile asks the cache for while it works, in bytes: where to begin, from the start of its
@@ -83,7 +85,7 @@ pub(crate) struct Ahead {
     pub step: isize,
 }
 
-impl Block {
+impl Block<'_> {
     /// Checks all but the right operand.
     #[inline]
     pub(super) fn new(
@@ -104,7 +106,17 @@ impl Block {
             }
         };
         let (columns, left, sums) = (sums.columns(), left.strided(), sums.strided());
-        Self { rows, columns, depth, left, right, sums, addend, ahead: Ahead::default() }
+        Self {
+            rows,
+            columns,
+            depth,
+            left,
+            right,
+            sums,
+            addend,
+            ahead: Ahead::default(),
+            next: None,
+        }
     }
 
     /// Drops the first `count` rows.
@@ -118,9 +130,11 @@ impl Block {
     }
 }
 
-pub(super) unsafe fn multiply<V: Vector, S: Stored<V>>(block: &Block) {
-    let mut block = *block;
+pub(super) unsafe fn multiply<V: Vector, S: Stored<V>>(block: &Block<'_>) {
+    let (mut block, mut strips) = (*block, 0..);
+    let fetch = block.next.map(|next| next.shares(block.rows.div_ceil(TILE_ROWS).max(1)));
     while block.rows > 0 {
+        fetch.iter().zip(&mut strips).for_each(|(fetch, strip)| fetch(strip));
         let rows = if const { V::TUNED } {
             tuned_strip::<V, S>(&block)
         } else if const { S::NATIVE } && block.rows >= 4 {
@@ -133,7 +147,7 @@ pub(super) unsafe fn multiply<V: Vector, S: Stored<V>>(block: &Block) {
 }
 
 #[inline(always)]
-unsafe fn tuned_strip<V: Vector, S: Stored<V>>(block: &Block) -> usize {
+unsafe fn tuned_strip<V: Vector, S: Stored<V>>(block: &Block<'_>) -> usize {
     if const { S::NATIVE } {
         match block.rows {
             3 => return strip::<V, S, 3, 4>(block),
@@ -162,7 +176,7 @@ const MASKED: u8 = 2;
 /// panel, then of what is left. Returns `ROWS`.
 #[inline(always)]
 unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(
-    block: &Block,
+    block: &Block<'_>,
 ) -> usize {
     V::enter(
         #[inline(always)]
@@ -202,7 +216,7 @@ unsafe fn strip<V: Vector, S: Stored<V>, const ROWS: usize, const WIDE: usize>(
 /// One tile of `ACROSS` vectors.
 #[inline(always)]
 unsafe fn tile<V: Vector, S: Stored<V>, const ROWS: usize, const ACROSS: usize, const EDGE: u8>(
-    block: &Block,
+    block: &Block<'_>,
     rows: [*const V::Lane; ROWS],
     column: usize,
 ) {

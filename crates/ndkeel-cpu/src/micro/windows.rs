@@ -80,6 +80,23 @@ impl Windows {
         })
     }
 
+    /// Whether the windows of some pixels see no padding above or below.
+    #[inline]
+    pub(super) fn clears_top_and_bottom(&self, pixels: Range<usize>) -> bool {
+        let [first, last] =
+            [pixels.start, pixels.end - 1].map(|it| it / self.output[1] * self.stride[0]);
+        let reach = (self.kernel[0] - 1) * self.dilation[0];
+        first >= self.padding[0] && last + reach < self.input[0] + self.padding[0]
+    }
+
+    /// The fewest whole vectors that fill whole rows of the output, and the elements by which those
+    /// rows move the windows. Clear of the top and bottom, the runs then repeat.
+    pub(super) fn period(&self, lanes: usize) -> (usize, isize) {
+        let shared = self.output[1].trailing_zeros().min(lanes.trailing_zeros());
+        let lines = (lanes >> shared).wrapping_mul(self.stride[0]) as isize;
+        (self.output[1] >> shared, lines.wrapping_mul(self.input_steps[0]))
+    }
+
     /// A bound on the runs of a vector of `lanes` pixels, over all taps.
     pub(super) fn most_runs(&self, lanes: usize) -> usize {
         let rows = ((lanes - 1).div_ceil(self.output[1]) + 1).min(self.output[0]);

@@ -13,8 +13,9 @@ use crate::kernels::elementwise::Cached;
 use crate::kernels::kernel::Slot;
 use crate::kernels::lowering::Lowering;
 use crate::kernels::{self, elementwise};
+use crate::memory::prefetch::Prefetch;
 use crate::schedule::machine::Machine;
-use crate::schedule::tasks::{Prefetch, TaskList};
+use crate::schedule::tasks::TaskList;
 
 /// The output elements from which an epilogue pays. A smaller product is still in L1 when its
 /// elementwise job runs on its own.

@@ -10,11 +10,11 @@ use std::ops::Range;
 use ndkeel_constants::Holder;
 use ndkeel_core::{Error, Result};
 use ndkeel_memory::Context;
-use ndkeel_surface::Job;
 use parking_lot::Mutex;
 
 use crate::kernels::kernel::{Kernel, Needs, Parts, Slot};
 use crate::memory::operand::Ptr;
+use crate::memory::prefetch::{FIRST_BYTES, Prefetch};
 use crate::memory::scratch::{Buffer, Scratch};
 use crate::pool::{ThreadPool, WORTH_SHARING};
 use crate::simd::cache::prefetch;
@@ -30,10 +30,8 @@ const MOST_CHUNKS: u64 = 4;
 /// step's first job stands for the others.
 const CHUNK_TO_CUT: u64 = 40;
 
-/// How many jobs ahead operands are prefetched, and how many of their bytes. With more, the requests
-/// hold up those of the running job.
+/// How many jobs ahead operands are prefetched.
 const FETCHED_AHEAD: usize = 3;
-const FETCHED_BYTES: usize = 384;
 
 /// A kernel's error, and the number of its job.
 pub(crate) type Failure = (usize, Error);
@@ -50,23 +48,6 @@ struct Task {
     shared: usize,
     room: usize,
     prefetch: Prefetch,
-}
-
-/// The addresses and lengths of the first bytes of a job's first few operands. A small job is over
-/// before the hardware has found its operands, and would mostly wait for memory.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Prefetch([usize; 3], [u16; 3]);
-
-impl Prefetch {
-    pub(crate) fn of(job: &Job<'_>) -> Self {
-        let mut made = Self::default();
-        for (n, array) in job.arrays().take(3).enumerate() {
-            let start = array.block().host_ptr().map_or(0, |start| start.as_ptr().addr());
-            let bytes = array.bytes();
-            (made.0[n], made.1[n]) = (start + bytes.start, bytes.len().min(FETCHED_BYTES) as u16);
-        }
-        made
-    }
 }
 
 /// The working memory of one launch. A backend keeps these for the next.
@@ -291,7 +272,7 @@ impl Runner<'_> {
     fn run_all(&self, tasks: &[Task], buffer: &mut Buffer) -> Result<(), Failure> {
         tasks.iter().enumerate().try_for_each(|(n, task)| {
             self.prefetch_after(tasks, n);
-            self.run(task, 0..task.parts, buffer)
+            self.run(&tasks[n..], 0..task.parts, buffer)
         })
     }
 
@@ -319,7 +300,7 @@ impl Runner<'_> {
             };
             let parts = boundary(stretch.start)..boundary(stretch.end).min(task.parts);
             if !parts.is_empty() {
-                self.run(task, parts, buffer)?;
+                self.run(&step[n..], parts, buffer)?;
             }
             start = task.end;
         }
@@ -334,15 +315,15 @@ impl Runner<'_> {
         }
         let Some(task) = tasks.get(n + FETCHED_AHEAD) else { return };
         if let Some(kernel) = self.slots[task.job].get() {
-            prefetch(std::ptr::from_ref(kernel).cast(), 0..size_of_val(kernel).min(FETCHED_BYTES));
+            prefetch(std::ptr::from_ref(kernel).cast(), 0..size_of_val(kernel).min(FIRST_BYTES));
         }
-        for (start, len) in task.prefetch.0.into_iter().zip(task.prefetch.1) {
-            prefetch(std::ptr::without_provenance(start), 0..len.into());
-        }
+        task.prefetch.fetch_first();
     }
 
+    /// Runs some parts of the first task.
     #[inline(always)]
-    fn run(&self, task: &Task, parts: Range<usize>, buffer: &mut Buffer) -> Result<(), Failure> {
+    fn run(&self, tasks: &[Task], parts: Range<usize>, buffer: &mut Buffer) -> Result<(), Failure> {
+        let (task, next) = (&tasks[0], tasks.get(1).map_or(Prefetch::NOTHING, |it| &it.prefetch));
         let Some(kernel) = self.slots[task.job].get() else { return Ok(()) };
         // SAFETY: the promise of `TaskList::run`, which pinned the packed weights. Earlier steps are
         // complete, and each part of this one is run once.
@@ -351,7 +332,7 @@ impl Runner<'_> {
                 Some(phase) => {
                     let (shared, phase) = (self.shared.0.wrapping_add(task.shared), phase as usize);
                     let parts = Parts::new(parts).sharing(shared, task.room, phase);
-                    kernel.run(phase, parts, buffer.scratch())
+                    kernel.run(phase, parts.before(next), buffer.scratch())
                 }
                 None => run_whole(kernel, buffer),
             }

@@ -73,26 +73,29 @@ pub(crate) fn fold_interleaved<T: Copy, A: Copy>(
     term: impl Fn(T) -> A,
     join: impl Fn(A, A) -> A,
 ) -> [A; INTERLEAVED] {
-    let (mut totals, whole) = ([identity; INTERLEAVED * NARROW], lines[0].len() / NARROW);
+    let (mut totals, whole) = ([[identity; NARROW]; INTERLEAVED], lines[0].len() / NARROW);
     let [a, b, c, d] = lines.map(|line| &line.as_chunks::<NARROW>().0[..whole]);
     let mut at = 0;
     while at < whole {
-        let (mut sums, end) = ([identity; INTERLEAVED * NARROW], whole.min(at + BLOCK / WIDE));
+        let (mut sums, end) = ([[identity; NARROW]; INTERLEAVED], whole.min(at + BLOCK / WIDE));
         while at < end {
-            let turn = [&a[at], &b[at], &c[at], &d[at]];
-            for (n, sum) in sums.iter_mut().enumerate() {
-                *sum = join(*sum, term(turn[n / NARROW][n % NARROW]));
+            for (sums, terms) in sums.iter_mut().zip([a[at], b[at], c[at], d[at]]) {
+                for (sum, element) in sums.iter_mut().zip(terms) {
+                    *sum = join(*sum, term(element));
+                }
             }
             at += 1;
         }
-        for (total, sum) in totals.iter_mut().zip(sums) {
+        // Left to see these joins, the compiler halves the vectors of the loop above.
+        let sums = std::hint::black_box(sums);
+        for (total, &sum) in totals.as_flattened_mut().iter_mut().zip(sums.as_flattened()) {
             *total = join(*total, sum);
         }
     }
     let (totals, mut results) = (std::hint::black_box(totals), [identity; INTERLEAVED]);
-    for ((result, lanes), line) in results.iter_mut().zip(totals.as_chunks().0).zip(lines) {
+    for ((result, lanes), line) in results.iter_mut().zip(totals).zip(lines) {
         let rest = line.as_chunks::<NARROW>().1.iter().fold(identity, |it, &x| join(it, term(x)));
-        *result = join(pairwise(*lanes, &join), rest);
+        *result = join(pairwise(lanes, &join), rest);
     }
     results
 }

@@ -22,6 +22,10 @@ use crate::micro::{Addend, PanelsMut};
 /// rows to repay gathering its patches.
 const DEPTHWISE_FILTERS: usize = 4;
 
+/// Where the filters take no more than this, so does a block of patches. Both then stay in L1, which
+/// counts most where few filters share the gathering.
+const L1_SHARE: usize = 12 << 10;
+
 /// Chooses the kernel for a convolution, by its shape alone.
 pub(super) fn lower(
     images: Images,
@@ -39,8 +43,12 @@ pub(super) fn lower(
     } else if groups == 1 && Winograd::suits(&images) {
         slot.put(Winograd::new(images, filters, frozen, out)?);
     } else {
-        let sharing =
+        let mut sharing =
             Sharing::new(images.routines, [outputs, images.windows.pixels()], ROW_PREFERENCE);
+        let fitting = L1_SHARE / (filters.len().max(1) * images.routines.dtype.size());
+        if fitting >= outputs.max(images.routines.panel * 2) {
+            sharing.largest[1] = sharing.largest[1].min(1 << fitting.ilog2());
+        }
         let output = images.output(out, sharing.cells(images.routines, images.count * groups));
         slot.put(Conv { images, filters, groups, sharing, output });
     }

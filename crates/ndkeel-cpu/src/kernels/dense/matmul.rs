@@ -191,6 +191,7 @@ impl Kernel for SmallMatmul {
     fn run(&self, _: usize, parts: Parts<'_>, _: Scratch<'_>) -> Result<()> {
         let (Factors { batch, left, right, bias }, running) = (&self.factors, parts.running());
         let bias = bias.map_or(Addend::Nothing, |bias| Addend::Of(bias.at(running, 0)));
+        let mut next = Some(parts.next);
         for mut region in self.grid.regions(parts) {
             let [matrices, rows, columns] = region.places();
             for matrix in matrices {
@@ -199,7 +200,13 @@ impl Kernel for SmallMatmul {
                     Panels::side_by_side(right.at(running, offsets[1]), self.routines.panel);
                 let mut piece = region.piece(matrix, rows.clone(), columns.clone());
                 let left = left.at(running, offsets[0]);
-                self.routines.multiply(left, right, bias, piece.whole(), Ahead::default());
+                self.routines.multiply(
+                    left,
+                    right,
+                    bias,
+                    piece.whole(),
+                    (Ahead::default(), next.take()),
+                );
             }
         }
         Ok(())

@@ -194,7 +194,7 @@ impl<'a> Multiplier<'a> {
                 match &mut right {
                     Terms::Columns(right) => routines.multiply_row(left, *right, addend, tile),
                     Terms::Panels(right, ahead) => {
-                        routines.multiply(left, *right, addend, tile, *ahead);
+                        routines.multiply(left, *right, addend, tile, (*ahead, None));
                         let turns = terms.len() * count.div_ceil(TILE_ROWS);
                         ahead.offset += ahead.step * turns as isize;
                     }

@@ -69,7 +69,7 @@ multiversion! { narrow
             }
         }
         for (scale, &total) in peaks.iter_mut().zip(&*totals) {
-            *scale = T::of(if LOG { crate::math::log::<S, f64>(total) } else { 1.0 / total });
+            *scale = if LOG { crate::math::log::<S, T>(T::of(total)) } else { T::of(1.0 / total) };
         }
         for at in 0..len {
             for (out, &scale) in output.row::<T>(at).iter_mut().zip(&*peaks) {

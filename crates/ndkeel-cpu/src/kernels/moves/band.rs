@@ -6,6 +6,7 @@ use ndkeel_core::Result;
 
 use crate::kernels::kernel::{Kernel, NANOS_PER_BYTE, Parts, Phase, Slot};
 use crate::memory::scratch::Scratch;
+use crate::memory::tile::TileMut;
 use crate::memory::tiling::{DOWN, Input, Source, Target, Tiling};
 use crate::simd::Level;
 
@@ -62,21 +63,29 @@ impl Kernel for Band {
                 out.part(met, columns).diagonal().copy_from(self.level, from);
                 continue;
             }
-            let mut write = |rows: Range<usize>, columns: Range<usize>, keep: bool| {
+            let write = |out: &mut TileMut<'_>, rows: Range<usize>, columns: Range<usize>, keep| {
                 if !rows.is_empty() && !columns.is_empty() {
                     let from =
                         if keep { x } else { x.zeroed() }.part(rows.clone(), columns.clone());
                     out.lend().part(rows, columns).copy_from(self.level, from);
                 }
             };
-            write(0..met.start, 0..width, false);
-            write(covered.clone(), 0..width, true);
-            write(met.end..height, 0..width, false);
+            write(&mut out, 0..met.start, 0..width, false);
+            write(&mut out, covered.clone(), 0..width, true);
+            write(&mut out, met.end..height, 0..width, false);
+            let (has_rows, size) = (x.has_rows() && out.view().has_rows(), x.dtype().size());
             for row in (met.start..covered.start).chain(covered.end..met.end) {
                 let (start, end) = (column(row as i64 + low), column(row as i64 + high));
-                write(row..row + 1, 0..start, false);
-                write(row..row + 1, start..end, true);
-                write(row..row + 1, end..width, false);
+                if has_rows {
+                    let (to, kept) = (out.bytes(row), start * size..end * size);
+                    to[..kept.start].fill(0);
+                    to[kept.end..].fill(0);
+                    to[kept.clone()].copy_from_slice(&x.bytes(row)[kept]);
+                    continue;
+                }
+                write(&mut out, row..row + 1, 0..start, false);
+                write(&mut out, row..row + 1, start..end, true);
+                write(&mut out, row..row + 1, end..width, false);
             }
         }
         Ok(())

@@ -143,6 +143,12 @@ fn gather<T: Pod, I: Index>(
                 pairs.take(LANES - 1).for_each(|(out, &value)| *out = value);
             }
         }
+        ([_, 0], _) if indices.steps()[0] == 0 && columns < LANES / 2 && rows > columns => {
+            for column in 0..columns {
+                let from = x.across(indices.get::<I>(0, column).place(extent)?).some_columns(0..1);
+                out.lend().part(0..rows, column..column + 1).copy_from(level, from);
+            }
+        }
         ([1, 0], 1) if has_rows => {
             for row in 0..rows {
                 let line = x.layer(row).transposed().row::<T>(0);

@@ -9,11 +9,19 @@ pub(super) trait Index: Pod + Into<i64> {
     fn place(self, extent: usize) -> Result<usize, i64> {
         let index = self.into();
         if (index as u64) < extent as u64 {
-            return Ok(index as usize);
+            Ok(index as usize)
+        } else {
+            from_the_end(index, extent)
         }
-        let wrapped = index.wrapping_add(extent as i64) as u64;
-        if wrapped < extent as u64 { Ok(wrapped as usize) } else { Err(index) }
     }
+}
+
+/// Being cold, it is behind a branch. Otherwise it would lengthen every lookup.
+#[cold]
+#[inline]
+fn from_the_end(index: i64, extent: usize) -> Result<usize, i64> {
+    let wrapped = index.wrapping_add(extent as i64) as u64;
+    if wrapped < extent as u64 { Ok(wrapped as usize) } else { Err(index) }
 }
 
 impl Index for i32 {}

@@ -11,7 +11,7 @@ use crate::kernels::kernel::{Kernel, Needs, Parts, Phase};
 use crate::kernels::offsets::Offsets;
 use crate::memory::port::{Port, Reader, Staging};
 use crate::memory::scratch::Scratch;
-use crate::memory::tile::TileMut;
+use crate::memory::tile::{Tile, TileMut};
 use crate::memory::tiling::{ACROSS, Position, Running, Source, Tiling, Undivided};
 use crate::memory::walk::{Axis, Cut, Walk};
 
@@ -165,7 +165,12 @@ impl Reduce {
     #[inline]
     fn deliver(&self, recipe: &Recipe, out: TileMut<'_>, totals: &[u8], staging: &mut Staging<'_>) {
         let (bytes, last) = (out.view().columns() * recipe.size(), self.passes().count() - 1);
-        let totals = std::array::from_fn(|pass| &totals[pass.min(last) * self.pitch()..][..bytes]);
+        let totals: Totals<'_> =
+            std::array::from_fn(|pass| &totals[pass.min(last) * self.pitch()..][..bytes]);
+        if recipe.finish == Finish::Total {
+            let totals = Tile::in_bytes(totals[0], recipe.gives, out.view().shape());
+            return self.output.deliver_from(totals, staging, out);
+        }
         self.output.write(staging, out, |mut out| (self.finish)(recipe, out.bytes(0), totals));
     }
 

@@ -138,7 +138,7 @@ fn build(
             (across.extent, (TILE / across.extent).min(BLOCK))
         }
         Orientation::Rows if direct && interleaves && along.extent >= LONG_ROW => {
-            (INTERLEAVED, SPAN)
+            (INTERLEAVED * (TILE / along.extent).max(1), SPAN)
         }
         Orientation::Rows => ((TILE / along.extent.max(1)).clamp(1, WIDE_GROUP), BLOCK),
         Orientation::Columns => {

@@ -190,7 +190,6 @@ multiversion! { narrow
     /// Fills `out` with results in the recipe's dtype. All passes of a recipe have one accumulator.
     pub(super) fn finish<S>(recipe: &Recipe, out: &mut [u8], totals: Totals<'_>) {
         match (recipe.finish, recipe.size()) {
-            (Finish::Total, _) => out.copy_from_slice(totals[0]),
             (Finish::Position, _) => {
                 for (out, best) in cast_slice_mut(out).iter_mut().zip(cast_slice::<u8, [u64; 2]>(totals[0])) {
                     *out = best[0];

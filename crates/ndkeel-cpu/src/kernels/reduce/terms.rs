@@ -102,10 +102,12 @@ pub(super) fn fold_rows<S: Simd, T: Term>(
         // A row that has no companions is read in quarters.
         let (row, quarter) = (a.row::<T::In>(result), a.columns() / INTERLEAVED);
         let alone = a.rows() - result < INTERLEAVED;
-        let line =
-            |n: usize| if alone { &row[n * quarter..][..quarter] } else { a.row(result + n) };
+        let mut lines = [row; INTERLEAVED];
+        for (n, line) in lines.iter_mut().enumerate() {
+            *line = if alone { &row[n * quarter..][..quarter] } else { a.row(result + n) };
+        }
         let term = |element| T::term::<S>(element, element, identity, param);
-        let mut totals = fold_interleaved(std::array::from_fn(line), identity, term, join);
+        let mut totals = fold_interleaved(lines, identity, term, join);
         if alone {
             let [first, second, third, fourth] = totals;
             let rest = row[INTERLEAVED * quarter..].iter().map(|&element| term(element));
@@ -268,6 +270,21 @@ impl<T: Element + Pod, J: Join<T>> Term for Plain<T, J> {
     }
 }
 
+/// A product in float64, where its partial results are far less likely to overflow.
+pub(super) struct WideProduct<T>(PhantomData<T>);
+
+impl<T: Real> Term for WideProduct<T> {
+    type In = T;
+    type Acc = f64;
+    type Join = Multiply;
+    const LIGHT: bool = true;
+
+    #[inline(always)]
+    fn term<S: Simd>(a: T, _: T, _: f64, _: f64) -> f64 {
+        a.to_f64()
+    }
+}
+
 /// The sum of narrow integers, widened on the way.
 pub(super) struct Widened<T>(PhantomData<T>);
 
@@ -319,7 +336,6 @@ macro_rules! terms {
 
 terms! {
     WideSum: Add, f64, false, |a, _, _, _| a.to_f64();
-    WideProduct: Multiply, f64, false, |a, _, _, _| a.to_f64();
     /// The parameter is one over the number of terms.
     Deviation: Add, f64, true, |a, _, sum, share| square(a.to_f64() - sum * share);
     Exponential: Add, T, true, |a, _, peak, _| math::exp::<S, T>(a - shift(peak));
