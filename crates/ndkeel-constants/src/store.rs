@@ -3,6 +3,7 @@
 //! The table is never locked while memory is allocated or a block is dropped, since either may call
 //! straight back in, to reclaim memory or to say that a source is gone.
 
+use std::ops::Range;
 use std::sync::{Arc, PoisonError, atomic::Ordering::Relaxed};
 
 use ndkeel_core::Result;
@@ -43,6 +44,11 @@ const SMALL: usize = 256;
 /// An arena holds this many of the smallest. One constant in use keeps it all, so it is modest.
 const ARENA_SLOTS: usize = 64;
 
+/// On the host, so do the matrices of a small model, once the cache holds a few of them. Only
+/// larger blocks get huge pages, from which weights are read half as fast again.
+const MEDIUM: Range<usize> = 64 << 10..4 << 20;
+const MEDIUM_ARENA: usize = 16 << 20;
+
 /// Under a limit of fewer arenas than this, an arena's unused part is worth more than it saves.
 const MIN_ARENAS_IN_LIMIT: usize = 64;
 
@@ -55,7 +61,8 @@ pub(crate) struct Store {
     table: RwLock<Table>,
     /// Held until what was evicted is dropped, so that a thread short of memory waits for it.
     evicting: Mutex<()>,
-    arena: Mutex<Option<Arena>>,
+    /// For small blocks, and for medium ones.
+    arenas: [Mutex<Option<Arena>>; 2],
     hits: Hits,
     misses: AtomicU64,
     evictions: AtomicU64,
@@ -70,7 +77,7 @@ impl Store {
             hasher: ahash::RandomState::new(),
             table: RwLock::default(),
             evicting: Mutex::new(()),
-            arena: Mutex::new(None),
+            arenas: [Mutex::new(None), Mutex::new(None)],
             hits: Hits::default(),
             misses: AtomicU64::new(0),
             evictions: AtomicU64::new(0),
@@ -149,7 +156,7 @@ impl Store {
 
     pub(crate) fn clear(&self) {
         self.evict(&|_, _, _| true);
-        self.drop_arena();
+        self.drop_arenas();
     }
 
     pub(crate) fn stats(&self) -> CacheStats {
@@ -178,9 +185,9 @@ impl Store {
         evicted
     }
 
-    fn drop_arena(&self) -> bool {
-        let arena = self.arena.lock().take();
-        arena.is_some()
+    fn drop_arenas(&self) -> bool {
+        let arenas = self.arenas.each_ref().map(|arena| arena.lock().take());
+        arenas.iter().any(Option::is_some)
     }
 
     // No foreign code runs under the table's lock, so a panic cannot leave it half changed.
@@ -200,16 +207,21 @@ fn low_water(bound: usize) -> usize {
 
 impl Owner for Store {
     fn block(&self, bytes: usize) -> Result<Block> {
-        let arena_bytes = ARENA_SLOTS * self.context.alignment();
-        if bytes > SMALL || self.context.limit() / MIN_ARENAS_IN_LIMIT < arena_bytes {
+        let is_medium = MEDIUM.contains(&bytes)
+            && self.context.is_host()
+            && self.bytes.load(Relaxed) >= MEDIUM.end;
+        let arena_bytes =
+            if is_medium { MEDIUM_ARENA } else { ARENA_SLOTS * self.context.alignment() };
+        if bytes > SMALL && !is_medium || self.context.limit() / MIN_ARENAS_IN_LIMIT < arena_bytes {
             return self.context.block(bytes);
         }
-        let cut = self.arena.lock().as_mut().and_then(|arena| arena.block(bytes));
+        let current = &self.arenas[usize::from(is_medium)];
+        let cut = current.lock().as_mut().and_then(|arena| arena.block(bytes));
         let renew = || {
             // Where there is no room for an arena there may still be room for the constant.
             let mut arena = Arena::new(&self.context, arena_bytes).ok()?;
             let block = arena.block(bytes);
-            let _full = self.arena.lock().replace(arena);
+            let _full = current.lock().replace(arena);
             block
         };
         cut.or_else(renew).map_or_else(|| self.context.block(bytes), Ok)
@@ -235,7 +247,7 @@ impl Reclaim for Store {
     fn reclaim(&self, wanted: usize) -> bool {
         let target = self.bytes.load(Relaxed).saturating_sub(wanted);
         self.evict(&|it, bytes, _| it.usage != Usage::Pinned && bytes > target) > 0
-            || self.drop_arena()
+            || self.drop_arenas()
     }
 }
 

@@ -23,6 +23,7 @@ use crate::memory::tile::{Tile, TileMut};
 use crate::memory::tiling::{Input, Running, Target};
 use crate::memory::walk::{Axis, Walk, pieces};
 use crate::memory::weights::Form;
+use crate::simd::cache::prefetch;
 
 /// The most rows that share the decoding of a strip. Their activations stay in L2.
 const CHUNK: usize = 128;
@@ -121,6 +122,8 @@ pub(crate) fn lower(
 
 /// Packs a strip, in which the last row stands for any that are missing.
 fn pack(loops: &Loops, rows: Tile<'_>, strip: &mut [u8]) {
+    // The hardware does not follow many short rows that are read side by side.
+    prefetch(rows.address(rows.rows(), 0), 0..strip.len());
     let rows: [_; WIDEST_STRIP] = std::array::from_fn(|row| rows.row(row.min(rows.rows() - 1)));
     (loops.pack)(loops.packing, &rows[..loops.strip], strip);
 }

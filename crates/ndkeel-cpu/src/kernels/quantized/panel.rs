@@ -5,16 +5,16 @@
 //! definition says how to decode a whole register at once, and no sum ever crosses lanes.
 
 use bytemuck::Zeroable;
-use ndkeel_core::definition::{Base, Definition, Factor, Field, Integers, Levels};
+use ndkeel_core::definition::{Base, Definition, Factor, Field, Levels};
 
-use super::activations::RUN;
+use super::activations::{RUN, WORDS};
 use crate::simd::Dot;
 
 /// A panel's weights for one run of activations. It has one group, or one for each half.
 #[derive(Clone, Copy, Zeroable)]
 #[repr(C)]
 pub(super) struct Weights<D> {
-    pub codes: [[D; 4]; 2],
+    pub codes: [D; WORDS],
     pub scales: [D; 2],
     pub minima: [D; 2],
 }
@@ -132,8 +132,8 @@ fn transpose<const N: usize, const LANES: usize>(
     to: &mut [u8],
     change: impl Fn([u8; N]) -> [u8; N],
 ) {
-    for (row, to) in rows.iter().zip(&mut to.as_chunks_mut::<N>().0[..LANES]) {
-        *to = change(*row[at..].first_chunk().expect("the row is whole blocks"));
+    for (row, to) in to.as_chunks_mut::<N>().0[..LANES].iter_mut().enumerate() {
+        *to = change(*rows[row][at..].first_chunk().expect("the row is whole blocks"));
     }
 }
 
@@ -148,59 +148,160 @@ fn in_runs(word: [u8; 4]) -> [u8; 4] {
     steps.iter().fold(u32::from_le_bytes(word), |x, &(mask, by)| swap(x, mask, by)).to_le_bytes()
 }
 
-impl<D: Dot> Weights<D> {
-    /// Decodes the `run`-th run of one of a panel's blocks.
+/// Does something for each of `0..8`, in a copy of its own in which the number is a constant.
+macro_rules! unrolled {
+    ($number:ident => $body:expr) => {
+        unrolled!($number => $body; 0 1 2 3 4 5 6 7)
+    };
+    ($number:ident => $body:expr; $($each:literal)*) => {$({
+        const $number: usize = $each;
+        $body;
+    })*};
+}
+pub(super) use unrolled;
+
+/// Some bits of each lane of one of a panel's registers, and where they go.
+#[derive(Clone, Copy)]
+struct Piece {
+    /// The register's first byte in a row's block, and its bytes for each row.
+    at: usize,
+    unit: usize,
+    shift: usize,
+    /// It is zero for a piece that is not there.
+    mask: u32,
+    place: usize,
+}
+
+/// An integer of any format is in at most two pieces.
+type Pieces = [Piece; 2];
+
+/// A scale or a minimum, with the pieces of its multiple for each group of a run.
+type Multiplier = (Factor, [Pieces; 2]);
+
+/// Where everything of one run is. It is worked out while compiling, so that what is left to do is
+/// loads, shifts and masks.
+#[derive(Clone, Copy)]
+pub(super) struct Recipe {
+    codes: [Pieces; WORDS],
+    /// What each code is replaced by.
+    table: Option<[u8; 16]>,
+    /// The bits of each code that are inverted.
+    inverted: u8,
+    groups: usize,
+    scale: Multiplier,
+    minimum: Option<Multiplier>,
+}
+
+impl Recipe {
+    pub(super) const fn of<D: Dot>(format: &Definition, run: usize) -> Self {
+        let (offset, mut codes, mut n) =
+            (Bytes::of::<D>(format).offset, [[Piece::NONE; 2]; WORDS], 0);
+        while n < WORDS {
+            (codes[n], n) = (pieces(format.codes.fields, run * RUN + 4 * n, None), n + 1);
+        }
+        let mut table = None;
+        if let Levels::Table(levels) = format.codes.levels {
+            let (mut unsigned, mut n) = ([0; 16], 0);
+            while n < 16 {
+                (unsigned[n], n) = ((levels[n] as u8).wrapping_add(offset), n + 1);
+            }
+            table = Some(unsigned);
+        }
+        let inverted = if matches!(format.codes.levels, Levels::Signed) { offset } else { 0 };
+        let minimum = match format.minimum {
+            Some(minimum) => Some(multiplier(format, minimum, run)),
+            None => None,
+        };
+        let scale = multiplier(format, format.scale, run);
+        Self { codes, table, inverted, groups: RUN / format.group, scale, minimum }
+    }
+}
+
+const fn multiplier(format: &Definition, factor: Factor, run: usize) -> Multiplier {
+    let fields = if let Some(multiples) = factor.multiples { multiples.fields } else { &[] };
+    let (groups, all) = (RUN / format.group, Some(format.elements / format.group));
+    (factor, [pieces(fields, run * groups, all), pieces(fields, (run + 1) * groups - 1, all)])
+}
+
+/// The pieces of one of a list of `items`, or without that, of the four codes from `item` on.
+const fn pieces(mut fields: &[Field], item: usize, items: Option<usize>) -> Pieces {
+    let (mut pieces, mut count) = ([Piece::NONE; 2], 0);
+    while let [field, rest @ ..] = fields {
+        let (run, unit, mask) = match items {
+            Some(items) => (field.run, unit_of(field, items), field.mask() as u32),
+            None => (
+                if field.run < 4 { 4 } else { field.run },
+                4,
+                u32::from_le_bytes([field.mask(); 4]),
+            ),
+        };
+        if let Some((at, shift)) = (Field { run, ..*field }).locate(item) {
+            let within = (at - field.at) % unit;
+            pieces[count] = Piece {
+                at: at - within,
+                unit,
+                shift: 8 * within + shift,
+                mask,
+                place: field.place,
+            };
+            count += 1;
+        }
+        fields = rest;
+    }
+    pieces
+}
+
+impl Piece {
+    const NONE: Self = Self { at: 0, unit: 4, shift: 0, mask: 0, place: 0 };
+
     #[inline(always)]
-    pub(super) fn read(format: &Definition, bytes: Bytes, block: &[u8], run: usize) -> Self {
+    fn read<D: Dot>(self, block: &[u8]) -> D {
+        if self.mask == 0 {
+            return D::zeroed();
+        }
+        let from = &block[self.at * D::LANES..];
+        let word = if self.unit == 2 { D::load_u16(from) } else { D::load(from) };
+        let moved = word
+            .shift_right(self.shift.saturating_sub(self.place))
+            .shift_left(self.place.saturating_sub(self.shift));
+        moved.and(D::splat(self.mask << self.place))
+    }
+}
+
+#[inline(always)]
+fn integers<D: Dot>([low, high]: Pieces, block: &[u8]) -> D {
+    low.read::<D>(block).or(high.read(block))
+}
+
+impl<D: Dot> Weights<D> {
+    /// Decodes one run of one of a panel's blocks.
+    #[inline(always)]
+    pub(super) fn read(recipe: &Recipe, block: &[u8]) -> Self {
         let mut weights = Self::zeroed();
-        for half in 0..2 {
-            for n in 0..4 {
-                let item = run * RUN + half * RUN / 2 + 4 * n;
-                weights.codes[half][n] = codes(&format.codes, bytes, block, item);
+        unrolled!(N => weights.codes[N] = codes(recipe, recipe.codes[N], block));
+        unrolled!(GROUP => if GROUP < recipe.groups {
+            weights.scales[GROUP] = factor(&recipe.scale, GROUP, block);
+            if let Some(minimum) = &recipe.minimum {
+                weights.minima[GROUP] = factor(minimum, GROUP, block);
             }
-        }
-        for half in 0..RUN / format.group {
-            let group = run * (RUN / format.group) + half;
-            weights.scales[half] = factor(format, &format.scale, block, group);
-            if let Some(minimum) = &format.minimum {
-                weights.minima[half] = factor(format, minimum, block, group);
-            }
-        }
+        }; 0 1);
         weights
     }
 }
 
-#[inline(always)]
-fn each_byte<D: Dot>(byte: u8) -> D {
-    D::splat(u32::from_le_bytes([byte; 4]))
-}
-
 /// Four codes of each row.
 #[inline(always)]
-fn codes<D: Dot>(codes: &Integers, bytes: Bytes, block: &[u8], item: usize) -> D {
-    let mut bits = D::zeroed();
-    for field in codes.fields {
-        let field = Field { run: field.run.max(4), ..*field };
-        let Some((at, shift)) = field.locate(item) else { continue };
-        let own = D::load(&block[at * D::LANES..]).shift_right(shift).and(each_byte(field.mask()));
-        bits = bits.or(own.shift_left(field.place));
-    }
-    match codes.levels {
-        Levels::Minus(_) => bits,
-        Levels::Signed => bits.xor(each_byte(bytes.offset)),
-        Levels::Table(levels) => {
-            let mut table = [0; 16];
-            for n in 0..16 {
-                table[n] = (levels[n] as u8).wrapping_add(bytes.offset);
-            }
-            bits.look_up(table)
-        }
+fn codes<D: Dot>(recipe: &Recipe, pieces: Pieces, block: &[u8]) -> D {
+    let bits = integers::<D>(pieces, block).xor(D::splat(u32::from_le_bytes([recipe.inverted; 4])));
+    match recipe.table {
+        Some(table) => bits.look_up(table),
+        None => bits,
     }
 }
 
 /// A group's scale or minimum, for each row.
 #[inline(always)]
-fn factor<D: Dot>(format: &Definition, factor: &Factor, block: &[u8], group: usize) -> D {
+fn factor<D: Dot>((factor, pieces): &Multiplier, group: usize, block: &[u8]) -> D {
     let base = match factor.base {
         Base::Half(at) => D::load_f16(&block[at * D::LANES..]),
         Base::Exponent(at) => {
@@ -212,16 +313,7 @@ fn factor<D: Dot>(format: &Definition, factor: &Factor, block: &[u8], group: usi
     };
     let base = if factor.negated { base.xor(D::splat(1 << 31)) } else { base };
     let Some(multiples) = &factor.multiples else { return base };
-    let mut bits = D::zeroed();
-    for field in multiples.fields {
-        let Some((at, shift)) = field.locate(group) else { continue };
-        let unit = unit_of(field, format.elements / format.group);
-        let within = (at - field.at) % unit;
-        let from = &block[(at - within) * D::LANES..];
-        let word = if unit == 2 { D::load_u16(from) } else { D::load(from) };
-        let own = word.shift_right(8 * within + shift).and(D::splat(field.mask().into()));
-        bits = bits.or(own.shift_left(field.place));
-    }
+    let bits = integers::<D>(pieces[group], block);
     let (bits, middle) = match multiples.levels {
         Levels::Minus(middle) => (bits, u32::from(middle)),
         Levels::Signed => (bits.xor(D::splat(128)), 128),

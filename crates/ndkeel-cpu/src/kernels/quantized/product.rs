@@ -2,13 +2,18 @@
 //!
 //! One row decodes the weights as it goes. More rows share a stretch of decoded weights that stays in
 //! L1. Either way a sum takes its groups in order, through [`accumulate`], so the bits are the same.
+#![allow(
+    clippy::needless_range_loop,
+    reason = "iterators are not always inlined, and these must be"
+)]
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
 use ndkeel_core::BlockFormat;
 use ndkeel_core::definition::Definition;
 
-use super::activations::{Activations, Meeting, RUN};
-use super::panel::{Bytes, Packing, Weights};
+use super::activations::{Activations, Meeting, RUN, WORDS};
+use super::panel::{Bytes, Packing, Recipe, Weights, unrolled};
+use crate::memory::walk::pieces;
 use crate::simd::cache::{LINE, prefetch};
 use crate::simd::{Dot, Level, WithDot, with_dot};
 
@@ -19,10 +24,10 @@ pub(super) const TILE_ROWS: usize = 4;
 type Tile = [Activations; TILE_ROWS];
 
 /// The most runs of weights that are decoded at a time.
-const STRETCH: usize = 20;
+const STRETCH: usize = 24;
 
 /// How many bytes ahead weights are fetched.
-const AHEAD: usize = 4096;
+const AHEAD: usize = 2048;
 
 /// The loops for one format on one kind of register.
 #[derive(Clone, Copy)]
@@ -100,23 +105,40 @@ const fn definition<const FORMAT: usize>() -> &'static Definition {
     const { BlockFormat::ALL[FORMAT].definition() }
 }
 
+/// The runs in a block.
+const fn runs<const FORMAT: usize>() -> usize {
+    definition::<FORMAT>().elements / RUN
+}
+
+/// The bytes of one block of each of a strip's rows.
+const fn bytes<D: Dot, const FORMAT: usize, const PANELS: usize>() -> usize {
+    definition::<FORMAT>().bytes * D::LANES * PANELS
+}
+
 /// Decodes one run of each of a strip's panels, and asks for a run's share of the bytes further on.
 #[inline(always)]
-fn read<D: Dot, const FORMAT: usize, const PANELS: usize>(
-    strip: &[u8],
-    run: usize,
+fn read<D: Dot, const FORMAT: usize, const PANELS: usize, const RUN: usize>(
+    blocks: &[u8],
     ahead: usize,
 ) -> [Weights<D>; PANELS] {
-    let (format, bytes) =
-        (definition::<FORMAT>(), const { Bytes::of::<D>(definition::<FORMAT>()) });
-    let (runs, size) = (format.elements / RUN, format.bytes * D::LANES);
+    let size = bytes::<D, FORMAT, PANELS>();
+    let share = size.div_ceil(LINE);
+    let lines = |run: usize| run * share / runs::<FORMAT>() * LINE;
+    prefetch(blocks.as_ptr().wrapping_add(ahead), lines(RUN)..lines(RUN + 1));
     let mut weights = [Weights::zeroed(); PANELS];
-    for (panel, weights) in weights.iter_mut().enumerate() {
-        let block = &strip[(run / runs * PANELS + panel) * size..][..size];
-        *weights = Weights::read(format, bytes, block, run % runs);
+    for panel in 0..PANELS {
+        let block = &blocks[panel * size / PANELS..][..size / PANELS];
+        // A function of its own is optimised once, and not anew wherever it is inlined.
+        weights[panel] = D::enter(
+            #[inline(always)]
+            || {
+                Weights::read(
+                    &const { Recipe::of::<D>(definition::<FORMAT>(), RUN) },
+                    &block[..bytes::<D, FORMAT, 1>()],
+                )
+            },
+        );
     }
-    let share = PANELS * size / runs;
-    prefetch(strip.as_ptr().wrapping_add(run * share + ahead), 0..share.next_multiple_of(LINE));
     weights
 }
 
@@ -127,31 +149,36 @@ fn accumulate<D: Dot, const FORMAT: usize, const PANELS: usize, const ROWS: usiz
     weights: &[Weights<D>; PANELS],
     rows: &[Activations; ROWS],
 ) {
-    let (format, bytes) =
-        (definition::<FORMAT>(), const { Bytes::of::<D>(definition::<FORMAT>()) });
-    let halves = format.group / (RUN / 2);
-    for group in 0..RUN / format.group {
-        let mut dots = [[D::zeroed(); PANELS]; ROWS];
-        for (dots, row) in dots.iter_mut().zip(rows).filter(|_| bytes.offset != 0) {
-            *dots = [D::splat(row.starts[group] as u32); PANELS];
-        }
-        for half in group * halves..(group + 1) * halves {
-            for (dots, row) in dots.iter_mut().zip(rows) {
-                for (dot, weights) in dots.iter_mut().zip(weights) {
-                    *dot = dot.dot(&weights.codes[half], &row.words[half], bytes.bits);
+    D::enter(
+        #[inline(always)]
+        || {
+            let (format, bytes) =
+                (definition::<FORMAT>(), const { Bytes::of::<D>(definition::<FORMAT>()) });
+            let words = format.group / 4;
+            for group in 0..WORDS / words {
+                for n in 0..ROWS {
+                    let (row, sums) = (&rows[n], &mut sums[n]);
+                    let own = group * words..(group + 1) * words;
+                    for panel in 0..PANELS {
+                        let (sum, weights) = (&mut sums[panel], &weights[panel]);
+                        let start =
+                            D::splat(if bytes.offset == 0 { 0 } else { row.starts[group] as u32 });
+                        let dot = start.dot(
+                            &weights.codes[own.clone()],
+                            &row.words[own.clone()],
+                            bytes.bits,
+                        );
+                        let mut term = dot.to_float().mul(weights.scales[group]);
+                        if format.minimum.is_some() {
+                            term = weights.minima[group]
+                                .mul_add(D::splat(row.sums[group].to_bits()), term);
+                        }
+                        *sum = term.mul_add(D::splat(row.scale.to_bits()), *sum);
+                    }
                 }
             }
-        }
-        for (n, row) in rows.iter().enumerate() {
-            for (panel, weights) in weights.iter().enumerate() {
-                let mut term = dots[n][panel].to_float().mul(weights.scales[group]);
-                if format.minimum.is_some() {
-                    term = weights.minima[group].mul_add(D::splat(row.sums[group].to_bits()), term);
-                }
-                sums[n][panel] = term.mul_add(D::splat(row.scale.to_bits()), sums[n][panel]);
-            }
-        }
-    }
+        },
+    )
 }
 
 fn one_row<D: Dot, const FORMAT: usize, const PANELS: usize>(
@@ -163,16 +190,16 @@ fn one_row<D: Dot, const FORMAT: usize, const PANELS: usize>(
         #[inline(always)]
         || {
             let mut sums = [[D::zeroed(); PANELS]];
-            for (run, activations) in row.iter().enumerate() {
-                let weights = read::<D, FORMAT, PANELS>(strip, run, AHEAD);
-                accumulate::<D, FORMAT, PANELS, 1>(
-                    &mut sums,
-                    &weights,
-                    std::array::from_ref(activations),
-                );
+            let (each, size) = (runs::<FORMAT>(), bytes::<D, FORMAT, PANELS>());
+            for block in 0..row.len() / each {
+                let (blocks, row) = (&strip[block * size..][..size], &row[block * each..][..each]);
+                unrolled!(N => if const { N < runs::<FORMAT>() } {
+                    let weights = read::<D, FORMAT, PANELS, N>(blocks, AHEAD);
+                    accumulate::<D, FORMAT, PANELS, 1>(&mut sums, &weights, std::array::from_ref(&row[N]));
+                });
             }
-            for (panel, sum) in sums[0].into_iter().enumerate() {
-                sum.store(cast_slice_mut(&mut results[panel * D::LANES..]));
+            for panel in 0..PANELS {
+                sums[0][panel].store(cast_slice_mut(&mut results[panel * D::LANES..]));
             }
         },
     )
@@ -187,30 +214,39 @@ fn tiles<D: Dot, const FORMAT: usize, const PANELS: usize>(
     D::enter(
         #[inline(always)]
         || {
-            let format = definition::<FORMAT>();
-            let runs = strip.len() / (PANELS * D::LANES * format.bytes) * (format.elements / RUN);
-            let stretch = runs.div_ceil(runs.div_ceil(STRETCH));
+            let (each, size) = (runs::<FORMAT>(), bytes::<D, FORMAT, PANELS>());
+            let count = strip.len() / size;
+            let (all, stretch) = (count * each, count.div_ceil(count.div_ceil(STRETCH / each)));
             let mut decoded = [[Weights::<D>::zeroed(); PANELS]; STRETCH];
-            for first in (0..runs).step_by(stretch) {
-                let decoded = &mut decoded[..stretch.min(runs - first)];
-                for (n, weights) in decoded.iter_mut().enumerate() {
-                    *weights =
-                        read::<D, FORMAT, PANELS>(strip, first + n, strip.len() / runs * stretch);
+            for own in pieces(0..count, stretch) {
+                let (first, decoded) = (own.start * each, &mut decoded[..own.len() * each]);
+                for block in 0..own.len() {
+                    let blocks = &strip[(own.start + block) * size..][..size];
+                    let decoded = &mut decoded[block * each..][..each];
+                    unrolled!(N => if const { N < runs::<FORMAT>() } {
+                        decoded[N] = read::<D, FORMAT, PANELS, N>(blocks, stretch * size);
+                    });
                 }
-                for (tile, activations) in activations.chunks_exact(runs).enumerate() {
+                for (tile, activations) in activations.chunks_exact(all).enumerate() {
                     let place = |row, panel| (tile * TILE_ROWS + row) * pitch + panel * D::LANES;
                     let mut sums = [[D::zeroed(); PANELS]; TILE_ROWS];
-                    for (row, sums) in sums.iter_mut().enumerate().filter(|_| first > 0) {
-                        for (panel, sum) in sums.iter_mut().enumerate() {
-                            *sum = D::load(cast_slice(&results[place(row, panel)..]));
+                    for row in 0..if first > 0 { TILE_ROWS } else { 0 } {
+                        for panel in 0..PANELS {
+                            sums[row][panel] = D::load(cast_slice(&results[place(row, panel)..]));
                         }
                     }
-                    for (weights, rows) in decoded.iter().zip(&activations[first..]) {
-                        accumulate::<D, FORMAT, PANELS, TILE_ROWS>(&mut sums, weights, rows);
+                    let rows = &activations[first..][..decoded.len()];
+                    for run in 0..decoded.len() {
+                        accumulate::<D, FORMAT, PANELS, TILE_ROWS>(
+                            &mut sums,
+                            &decoded[run],
+                            &rows[run],
+                        );
                     }
-                    for (row, sums) in sums.into_iter().enumerate() {
-                        for (panel, sum) in sums.into_iter().enumerate() {
-                            sum.store(cast_slice_mut(&mut results[place(row, panel)..]));
+                    for row in 0..TILE_ROWS {
+                        for panel in 0..PANELS {
+                            sums[row][panel]
+                                .store(cast_slice_mut(&mut results[place(row, panel)..]));
                         }
                     }
                 }

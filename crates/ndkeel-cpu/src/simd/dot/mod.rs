@@ -30,8 +30,9 @@ pub(crate) trait Dot: Pod {
     fn enter<R>(work: impl FnOnce() -> R) -> R;
 
     /// Adds to each lane the products of its bytes in each of `weights`, which have `bits` bits, and
-    /// the signed bytes of the word that goes with that. None of those is −128.
-    fn dot(self, weights: &[Self; 4], words: &[u32; 4], bits: usize) -> Self;
+    /// the signed bytes of the word that goes with that. None of those is −128, and there are four
+    /// words or eight.
+    fn dot(self, weights: &[Self], words: &[u32], bits: usize) -> Self;
 
     fn splat(word: u32) -> Self;
     /// Widens the first bytes, or pairs of them, with zeros.

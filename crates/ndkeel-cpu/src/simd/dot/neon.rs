@@ -11,6 +11,7 @@ use super::{Dot, first, intrinsics};
 #[repr(transparent)]
 pub(super) struct Quad<const SDOT: bool>(uint32x4_t);
 
+#[inline]
 #[target_feature(enable = "dotprod")]
 fn with_sdot<R>(work: impl FnOnce() -> R) -> R {
     work()
@@ -39,9 +40,9 @@ impl<const SDOT: bool> Dot for Quad<SDOT> {
     }
 
     intrinsics! {
-        fn dot(self, weights: &[Self; 4], words: &[u32; 4], _: usize) = {
+        fn dot(self, weights: &[Self], words: &[u32], _: usize) = {
             let mut sums: int32x4_t = cast(self);
-            for n in 0..4 {
+            for n in 0..weights.len() {
                 let (weight, word): (int8x16_t, int8x16_t) = (cast(weights[n]), cast(vdupq_n_u32(words[n])));
                 sums = if SDOT {
                     sdot(sums, weight, word)

@@ -21,12 +21,13 @@ impl Dot for Words {
     const WIDE: bool = false;
     const UNSIGNED: bool = false;
 
+    #[inline(never)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
         work()
     }
 
     #[inline(never)]
-    fn dot(self, weights: &[Self; 4], words: &[u32; 4], _: usize) -> Self {
+    fn dot(self, weights: &[Self], words: &[u32], _: usize) -> Self {
         let mut products = [0; 16];
         for (&weights, &word) in weights.iter().zip(words) {
             let [weights, words]: [[i8; 16]; 2] = cast([weights, Self::splat(word)]);

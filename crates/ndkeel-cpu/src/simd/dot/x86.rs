@@ -15,16 +15,19 @@ pub(super) struct Ymm<const VNNI: bool>(__m256i);
 #[repr(transparent)]
 pub(super) struct Zmm(__m512i);
 
+#[inline]
 #[target_feature(enable = "avx2,fma,f16c")]
 fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+#[inline]
 #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
 fn with_avx_vnni<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
+#[inline]
 #[target_feature(enable = "avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
 fn with_avx512_vnni<R>(work: impl FnOnce() -> R) -> R {
     work()
@@ -41,11 +44,11 @@ impl<const VNNI: bool> Dot for Ymm<VNNI> {
     }
 
     intrinsics! {
-        fn dot(self, weights: &[Self; 4], words: &[u32; 4], bits: usize) = {
+        fn dot(self, weights: &[Self], words: &[u32], bits: usize) = {
             // How many sums of two products fit 16 bits together.
-            let together = 1 << 7usize.saturating_sub(bits).min(2);
+            let together = weights.len().min(1 << 7usize.saturating_sub(bits));
             let (mut sums, mut pairs) = (self.0, _mm256_setzero_si256());
-            for n in 0..4 {
+            for n in 0..weights.len() {
                 let (weight, word) = (weights[n].0, _mm256_set1_epi32(words[n] as i32));
                 if VNNI {
                     sums = _mm256_dpbusd_avx_epi32(sums, weight, word);
@@ -91,9 +94,9 @@ impl Dot for Zmm {
     }
 
     intrinsics! {
-        fn dot(self, weights: &[Self; 4], words: &[u32; 4], _: usize) = {
+        fn dot(self, weights: &[Self], words: &[u32], _: usize) = {
             let mut sums = self.0;
-            for n in 0..4 {
+            for n in 0..weights.len() {
                 sums = _mm512_dpbusd_epi32(sums, weights[n].0, _mm512_set1_epi32(words[n] as i32));
             }
             sums
