@@ -4,39 +4,50 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use anyhow::{Result, bail, ensure};
+use hf_hub::HFError;
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 
-/// The path of a file in the cache. Only one that is not there yet needs the network.
-pub(crate) fn download(model: &str, file: &str) -> Result<PathBuf> {
+/// The path of a file in the cache, if the model has it. Only one that the cache knows nothing of
+/// needs the network.
+pub(crate) fn download(model: &str, file: &str) -> Result<Option<PathBuf>> {
     let (owner, name) = hf_hub::split_id(model);
     let repository = hf_hub::HFClientSync::new()?.model(owner, name);
     let request = || repository.download_file().filename(file);
-    if let Ok(path) = request().local_files_only(true).send() {
-        return Ok(path);
+    match request().local_files_only(true).send() {
+        Ok(path) => return Ok(Some(path)),
+        Err(HFError::EntryNotFound { .. }) => return Ok(None),
+        Err(_) => {}
     }
     let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
     let offline = ["1", "on", "yes", "true"].contains(&offline.as_str());
     ensure!(!offline, "it is not in the cache, and HF_HUB_OFFLINE is set");
 
-    eprintln!("downloading {file} of {model}");
     let bar = crate::progress(0);
-    let path = request().force_download(true).progress(Bar(bar.clone())).send()?;
+    let shown = Bar(bar.clone(), format!("downloading {file} of {model}"));
+    let path = match request().force_download(true).progress(shown).send() {
+        Err(HFError::EntryNotFound { .. }) => return Ok(None),
+        path => path?,
+    };
     // hf-hub 1.0 keeps whatever answers its GET, even a proxy's error page.
     let (size, expected) = (fs::metadata(&path)?.len(), bar.length().unwrap_or(0));
     if size != expected && expected > 0 {
         fs::remove_file(fs::canonicalize(&path)?)?;
         bail!("{size} bytes came in place of {expected}");
     }
-    Ok(path)
+    Ok(Some(path))
 }
 
-struct Bar(indicatif::ProgressBar);
+/// A progress bar, and the line that announces it.
+struct Bar(indicatif::ProgressBar, String);
 
 impl ProgressHandler for Bar {
     fn on_progress(&self, event: &ProgressEvent) {
         let ProgressEvent::Download(event) = event else { return };
         match event {
-            DownloadEvent::Start { total_bytes, .. } => self.0.set_length(*total_bytes),
+            DownloadEvent::Start { total_bytes, .. } => {
+                self.0.suspend(|| eprintln!("{}", self.1));
+                self.0.set_length(*total_bytes);
+            }
             DownloadEvent::Progress { files } => {
                 files.iter().for_each(|file| self.0.set_position(file.bytes_completed));
             }

@@ -21,6 +21,9 @@ mod memory {}
 #[doc = include_str!("../../../docs/files.md")]
 mod files {}
 
+#[doc = include_str!("../../../docs/language-models.md")]
+mod language_models {}
+
 #[cfg(feature = "wgpu")]
 #[doc = include_str!("../../../docs/gpu.md")]
 mod gpu {}

@@ -1,4 +1,4 @@
-//! A model's JSON files. A setting that changes the answer is honoured or refused, and every error
+//! A model's JSON files or GGUF metadata. A setting that changes the answer is honoured or refused, and every error
 //! names the file, the key and the value.
 
 use std::fmt::Display;
@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 /// One object of a settings file. `null`, `[]` and `{}` count as not set.
 #[derive(Clone, Debug)]
@@ -37,6 +37,11 @@ impl Settings {
         Self { place: format!("{}: ", path.display()), json: Value::Null }
     }
 
+    /// The metadata of a GGUF file.
+    pub(crate) fn of_gguf(path: &Path, metadata: Map<String, Value>) -> Self {
+        Self { json: Value::Object(metadata), ..Self::absent(path) }
+    }
+
     /// Whether there is such a file or object.
     pub fn exists(&self) -> bool {
         !self.json.is_null()
@@ -46,6 +51,30 @@ impl Settings {
     #[must_use]
     pub fn at(&self, key: &str) -> Self {
         Self { place: format!("{}{key}.", self.place), json: self.json[key].clone() }
+    }
+
+    /// The settings whose keys start with a prefix and a dot, by the rest of those.
+    #[must_use]
+    pub fn under(&self, prefix: &str) -> Self {
+        let all = self.json.as_object().into_iter().flatten();
+        let own = all.filter_map(|(key, value)| Some((rest_of(key, prefix)?, value.clone())));
+        Self { place: format!("{}{prefix}.", self.place), json: own.collect() }
+    }
+
+    /// The same, but their values are moved out of these settings.
+    #[must_use]
+    pub fn split_off(&mut self, prefix: &str) -> Self {
+        let all = self.json.as_object_mut().into_iter().flatten();
+        let own = all.filter_map(|(key, value)| Some((rest_of(key, prefix)?, value.take())));
+        Self { place: format!("{}{prefix}.", self.place), json: own.collect() }
+    }
+
+    /// Moves out a list, which is empty if it is not set.
+    pub fn take<T: DeserializeOwned>(&mut self, key: &str) -> Result<Vec<T>> {
+        let items = self.json.get_mut(key).map(|it| serde_json::from_value(it.take())).transpose();
+        Ok(items
+            .with_context(|| format!("{}{key} cannot be read", self.place))?
+            .unwrap_or_default())
     }
 
     fn value(&self, key: &str) -> Option<&Value> {
@@ -126,10 +155,18 @@ impl Settings {
     }
 }
 
+fn rest_of<'a>(key: &'a str, prefix: &str) -> Option<&'a str> {
+    key.strip_prefix(prefix)?.strip_prefix('.')
+}
+
 pub(crate) fn parse<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    serde_json::from_str(&text(path)?).with_context(|| path.display().to_string())
+}
+
+pub(crate) fn text(path: &Path) -> Result<String> {
     let name = || path.display().to_string();
     let bytes = std::fs::read(path).with_context(name)?;
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     ensure!(!malformed, "{} is not UTF-8 text", name());
-    serde_json::from_str(&text).with_context(name)
+    Ok(text.into_owned())
 }

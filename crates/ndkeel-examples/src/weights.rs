@@ -7,6 +7,8 @@ use std::{fmt::Display, path::Path, rc::Rc};
 use ndkeel::{DType, Error, ErrorKind, Result, Runtime, Tensor};
 use ndkeel_io::TensorFile;
 
+use crate::Settings;
+
 /// The tensors of a checkpoint whose names start with some prefix.
 #[derive(Clone, Debug)]
 pub struct Weights {
@@ -19,8 +21,20 @@ pub struct Weights {
 impl Weights {
     /// All the tensors of a file.
     pub(crate) fn open(rt: &Runtime, path: &Path) -> Result<Self> {
-        let file = Rc::new(TensorFile::open(path)?);
-        Ok(Self { rt: rt.clone(), file, read: Rc::default(), prefix: String::new() })
+        Ok(Self::of(rt, TensorFile::open(path)?))
+    }
+
+    /// The same, mapped into memory so that they are held once, and the metadata of a GGUF file.
+    #[allow(unsafe_code)]
+    pub fn map(rt: &Runtime, path: &Path) -> Result<(Self, Option<Settings>)> {
+        // SAFETY: the manual asks that a model's files are left alone while a program runs.
+        let mut file = unsafe { TensorFile::map(path) }?;
+        let metadata = file.take_properties().map(|it| Settings::of_gguf(path, it));
+        Ok((Self::of(rt, file), metadata))
+    }
+
+    fn of(rt: &Runtime, file: TensorFile) -> Self {
+        Self { rt: rt.clone(), file: Rc::new(file), read: Rc::default(), prefix: String::new() }
     }
 
     /// Those of one module.
@@ -49,15 +63,22 @@ impl Weights {
 
     /// One tensor, as float32. It is frozen, so that a kernel packs it only once.
     pub fn get(&self, name: &str) -> Result<Tensor> {
+        let tensor = self.stored(name)?;
+        let is_wide = tensor.dtype() == DType::F32 && tensor.format().is_none();
+        if is_wide { Ok(tensor) } else { tensor.astype(DType::F32)?.freeze() }
+    }
+
+    /// The same, but one that is quantised or has half precision stays so.
+    pub fn stored(&self, name: &str) -> Result<Tensor> {
         let name = format!("{}{name}", self.prefix);
         let tensor = self.file.load(&self.rt, &name)?;
         if !tensor.dtype().is_float() {
             let message =
-                format!("{name} is {}; quantised weights are not supported", tensor.dtype());
+                format!("{name} is {}; quantised weights must come from GGUF", tensor.dtype());
             return Err(Error::new(ErrorKind::DType, message));
         }
         self.read.borrow_mut().insert(name);
-        if tensor.dtype() == DType::F32 { tensor } else { tensor.astype(DType::F32)? }.freeze()
+        if tensor.dtype() == DType::F64 { tensor.astype(DType::F32)? } else { tensor }.freeze()
     }
 
     /// Refuses a tensor that was never read, since it belongs to a layer that would be left out.

@@ -143,6 +143,14 @@ impl TensorFile {
         }
     }
 
+    /// Moves the [`properties`](Self::properties) out. A vocabulary among them takes many megabytes.
+    pub fn take_properties(&mut self) -> Option<Map<String, Value>> {
+        match &mut self.parts.first_mut()?.index {
+            Index::Gguf(header) => Some(std::mem::take(&mut header.properties)),
+            _ => None,
+        }
+    }
+
     /// A tensor's dtype and shape, without loading it.
     pub fn info(&self, name: &str) -> Result<TensorInfo> {
         self.part_with(name)?.info(name)

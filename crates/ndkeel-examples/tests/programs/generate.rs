@@ -172,6 +172,12 @@ fn sampling_keeps_to_top_k_and_top_p() {
             assert_eq!((3..24).flat_map(rank).max(), Some(kept - 1), "{text}");
         }
     }
+    for flag in ["--top-k=1", "--top-p=0.01"] {
+        assert_eq!(
+            model.run(GENERATE, &["cab", "--tokens=21", flag]).unwrap(),
+            continuation(&model, PLAIN)
+        );
+    }
     let greedy = model.run(GENERATE, &["cab", "--tokens", "21", "--temperature", "0"]);
     assert_eq!(greedy.unwrap(), continuation(&model, PLAIN));
 }

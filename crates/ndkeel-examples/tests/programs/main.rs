@@ -5,6 +5,7 @@ mod embed;
 mod generate;
 #[cfg(feature = "hub")]
 mod hub;
+mod llama;
 mod reference;
 
 use std::collections::BTreeMap;

@@ -62,7 +62,7 @@ impl Model {
             "modules.json lists {kinds:?}, but must start with Transformer and Pooling"
         );
         let (transformer, pooling) = (&modules[0].1, modules[1].1.settings("config.json")?);
-        let config = transformer.config("bert")?;
+        let config = transformer.config(&["bert"])?;
         ensure!(pooling.exists() || listed.is_none(), "the Pooling module has no config.json");
         if !(document_prompt.is_empty() && query_prompt.is_empty()) {
             pooling.only("include_prompt", &[true])?;

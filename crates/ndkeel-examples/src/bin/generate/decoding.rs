@@ -2,11 +2,13 @@
 
 use anyhow::ensure;
 use ndkeel::{DType, Keep, Result, Tensor};
-use ndkeel_examples::{ModelFiles, Settings};
+use ndkeel_examples::Settings;
 
 use crate::Args;
 
+/// The most tokens that continue a text, and that answer a user.
 const USUAL_TOKENS: usize = 50;
+const CHAT_TOKENS: usize = 1024;
 
 /// Settings of transformers' `generate` that this program lacks, with the value that turns each off.
 const OFF: [(&str, f64); 11] = [
@@ -22,9 +24,15 @@ const OFF: [(&str, f64); 11] = [
     ("num_beam_groups", 1.0),
     ("diversity_penalty", 0.0),
 ];
-/// Those that only sampling reads.
-const OFF_IN_SAMPLING: [(&str, f64); 4] =
-    [("min_p", 0.0), ("typical_p", 1.0), ("epsilon_cutoff", 0.0), ("eta_cutoff", 0.0)];
+/// Those that only sampling reads. The last two are a GGUF file's.
+const OFF_IN_SAMPLING: [(&str, f64); 6] = [
+    ("min_p", 0.0),
+    ("typical_p", 1.0),
+    ("epsilon_cutoff", 0.0),
+    ("eta_cutoff", 0.0),
+    ("xtc_probability", 0.0),
+    ("mirostat", 0.0),
+];
 /// Those that are off unless they are set.
 const UNSET: [&str; 14] = [
     "bad_words_ids",
@@ -46,8 +54,6 @@ const UNSET: [&str; 14] = [
 pub(crate) struct Decoding {
     /// The most tokens to add.
     pub(crate) tokens: usize,
-    /// The tokens that end a text.
-    pub(crate) ends: Vec<u32>,
     /// Zero takes the likeliest token.
     temperature: f64,
     top_k: usize,
@@ -57,18 +63,18 @@ pub(crate) struct Decoding {
 
 impl Decoding {
     pub(crate) fn new(
-        files: &ModelFiles,
-        config: &Settings,
+        settings: &Settings,
         args: &Args,
         prompt_len: usize,
+        context: usize,
     ) -> anyhow::Result<Self> {
-        // Older models keep these settings in `config.json`.
-        let own = files.settings("generation_config.json")?;
-        let settings = if own.exists() { &own } else { config };
-        let samples = args.seed.is_some() || settings.get("do_sample")? == Some(true);
+        // A GGUF file has names of its own for two settings.
+        let either = |own, gguf| anyhow::Ok(settings.positive(own)?.or(settings.positive(gguf)?));
+        let asked = args.seed.is_some() || args.top_k.is_some() || args.top_p.is_some();
+        let samples = asked || settings.get("do_sample")? == Some(true);
         let temperature = match args.temperature {
             Some(temperature) => temperature,
-            None if samples => settings.positive("temperature")?.unwrap_or(1.0),
+            None if samples => either("temperature", "temp")?.unwrap_or(1.0),
             None => 0.0,
         };
         let sampling = OFF_IN_SAMPLING.iter().filter(|_| temperature > 0.0);
@@ -85,16 +91,15 @@ impl Decoding {
                 );
                 length - prompt_len
             }
+            (None, None) if args.chat => CHAT_TOKENS.min(context.saturating_sub(prompt_len)),
             _ => tokens.unwrap_or(USUAL_TOKENS),
         };
-        let ends = settings.list("eos_token_id")?;
         Ok(Self {
             tokens,
-            ends: if ends.is_empty() { config.list("eos_token_id")? } else { ends },
             temperature,
-            top_k: settings.get("top_k")?.filter(|&k| k > 0).unwrap_or(usize::MAX),
-            top_p: settings.positive("top_p")?.unwrap_or(1.0),
-            repetition_penalty: settings.positive("repetition_penalty")?.unwrap_or(1.0),
+            top_k: args.top_k.or(settings.get("top_k")?).filter(|&k| k > 0).unwrap_or(usize::MAX),
+            top_p: args.top_p.or(settings.positive("top_p")?).unwrap_or(1.0),
+            repetition_penalty: either("repetition_penalty", "penalty_repeat")?.unwrap_or(1.0),
         })
     }
 

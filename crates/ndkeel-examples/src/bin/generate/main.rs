@@ -1,31 +1,29 @@
-//! Text generation with distilgpt2, or any other GPT-2. The decoding step is recorded once, with its
-//! position as a parameter, and replayed for each token.
+//! Text generation with GPT-2, Llama and Qwen. Two plans are recorded: one takes in a piece of a
+//! prompt of any length, and one decodes a token at any position.
 
 mod decoding;
-mod gpt2;
+mod stream;
 
 use std::io::{IsTerminal, Write, stdout};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Instant;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
-use ndkeel::{DType, Keep, Tensor};
-use ndkeel_examples::{DeviceArgs, HubModel, ModelFiles, exit, progress, timed};
+use ndkeel::{DType, Keep, Runtime, Tensor};
+use ndkeel_examples::{Checkpoint, DeviceArgs, LanguageModel, exit, progress, timed};
 
 use crate::decoding::Decoding;
-use crate::gpt2::Gpt2;
+use crate::stream::TextStream;
 
-const DEFAULT_MODEL: HubModel = HubModel {
-    name: "distilbert/distilgpt2",
-    files: &[
-        "config.json",
-        "generation_config.json",
-        "model.safetensors",
-        "tokenizer.json",
-        "tokenizer_config.json",
-    ],
-};
+/// The tokens of a prompt in one launch. A CPU does best while the activations stay in cache, and a
+/// GPU needs more to fill it.
+const CPU_TOKENS: usize = 256;
+const GPU_TOKENS: usize = 2048;
+
+/// The tokens that are decoded between releases of the embeddings, each of which is a system call.
+const RELEASE_INTERVAL: usize = 16;
 
 /// Prints a prompt and its continuation, which stops early at the model's end-of-text token
 #[derive(Parser)]
@@ -33,19 +31,31 @@ const DEFAULT_MODEL: HubModel = HubModel {
 struct Args {
     /// The text to continue
     prompt: String,
-    /// The most tokens to add [default: the model's own limit, or 50]
+    /// A GGUF file, a folder, or OWNER/NAME on the Hugging Face Hub [default: distilbert/distilgpt2]
+    #[arg(long, value_name = "FILE.gguf|DIR|HUB_ID")]
+    model: Option<PathBuf>,
+    /// Put the prompt in the model's chat template, and print only the answer
+    #[arg(long)]
+    chat: bool,
+    /// The system message of the chat [default: the template's own]
+    #[arg(long, value_name = "TEXT", requires = "chat")]
+    system: Option<String>,
+    /// The most tokens to add [default: the model's own limit, or 50, or 1024 with --chat]
     #[arg(long, value_name = "N")]
     tokens: Option<usize>,
-    /// Sample at this temperature; 0 takes the likeliest token [default: 0 unless the model or
-    /// --seed asks for sampling, and then the model's own, or 1]
+    /// Sample at this temperature; 0 takes the likeliest token [default: 0 unless the model, --seed,
+    /// --top-k or --top-p asks for sampling, and then the model's own, or 1]
     #[arg(long, value_name = "T")]
     temperature: Option<f64>,
+    /// Sample from the K likeliest tokens; 0 is all [default: the model's own, or 0]
+    #[arg(long, value_name = "K")]
+    top_k: Option<usize>,
+    /// Sample from the fewest tokens whose chances add up to P [default: the model's own, or 1]
+    #[arg(long, value_name = "P")]
+    top_p: Option<f64>,
     /// Sample with this seed [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// The folder of a GPT-2 [default: download distilgpt2]
-    #[arg(long, value_name = "DIR")]
-    model: Option<PathBuf>,
     #[command(flatten)]
     device: DeviceArgs,
 }
@@ -57,56 +67,105 @@ fn main() -> ExitCode {
 fn run(args: &Args) -> Result<()> {
     let valid = args.temperature.is_none_or(|it| it.is_finite() && it >= 0.0);
     ensure!(valid, "--temperature must be zero or more");
+    ensure!(
+        args.top_p.is_none_or(|it| it > 0.0 && it <= 1.0),
+        "--top-p must be above 0, and at most 1"
+    );
     let rt = args.device.runtime()?;
     rt.seed(args.seed.unwrap_or(0));
-    let files = ModelFiles::new(args.model.as_deref(), DEFAULT_MODEL);
-    let (config, (tokenizer, _)) = (files.config("gpt2")?, files.tokenizer()?);
+    let checkpoint = Checkpoint::open(&rt, args.model.as_deref())?;
 
-    let mut ids =
-        tokenizer.encode_fast(&*args.prompt, true).map_err(Error::from_boxed)?.get_ids().to_vec();
+    let mut ids = match args.chat {
+        true => checkpoint.encode_chat(args.system.as_deref(), &args.prompt)?,
+        false => checkpoint.encode(&args.prompt)?,
+    };
     if ids.is_empty() {
-        let start = config.get("bos_token_id")?.or(config.list("eos_token_id")?.first().copied());
-        ids.push(start.context("the prompt is empty, and config.json has no bos_token_id")?);
+        ids.push(
+            checkpoint.start.context("the prompt is empty, and the model has no bos_token_id")?,
+        );
     }
-    let decoding = Decoding::new(&files, &config, args, ids.len())?;
+    let context = checkpoint.context()?;
+    let decoding = Decoding::new(&checkpoint.generation, args, ids.len(), context)?;
     let capacity = ids.len().saturating_add(decoding.tokens);
-    let model = Gpt2::load(&files.weights(&rt)?, &config, capacity)?;
+    ensure!(
+        capacity <= context,
+        "the prompt and --tokens make {capacity} tokens; the model takes {context}"
+    );
+    let model = checkpoint.load(capacity)?;
 
     let mut out = stdout();
-    write!(out, "{}", args.prompt)?;
+    write!(out, "{}", if args.chat { "" } else { &args.prompt })?;
     timed(|| {
-        let (token, position) = (rt.zeros([1], DType::I64)?, rt.integer(0..=capacity - 1)?);
-        let seen = rt.zeros([model.vocabulary()?], DType::Bool)?;
-        let choose =
-            |ids: &Tensor, logits| decoding.scores(logits, ids, &seen)?.out(&token).argmax(Keep(0));
-        let prompt =
-            rt.tensor(&ids.iter().map(|&id| i64::from(id)).collect::<Vec<_>>(), [ids.len()])?;
-        let (read, _) = rt.record(|| choose(&prompt, model.forward(&prompt, 0)?))?;
-        let (step, _) = rt.record(|| choose(&token, model.forward(&token, &position)?))?;
-
-        // A token's text may depend on those before it, so it is decoded with them.
-        let decode = |ids: &[u32]| tokenizer.decode(ids, false).map_err(Error::from_boxed);
-        let mut shown = decode(&ids)?.len();
+        let (mut text, mut count) = (TextStream::after(&checkpoint, &ids), 0usize);
         // On a terminal, the text itself shows the progress.
         let bar = (!out.is_terminal()).then(|| progress(decoding.tokens));
-        for n in 0..decoding.tokens {
-            position.set(ids.len() - 1)?;
-            if n == 0 { &read } else { &step }.launch()?;
-            let id = token.item::<i64>()? as u32;
-            let ended = decoding.ends.contains(&id);
-            ids.extend((!ended).then_some(id));
-            // A character may take several tokens, and is held back until it is whole.
-            let text = decode(&ids)?;
-            if ended || n + 1 == decoding.tokens || !text.ends_with(char::REPLACEMENT_CHARACTER) {
-                write!(out, "{}", &text[text.floor_char_boundary(shown)..])?;
-                out.flush()?;
-                shown = text.len();
+        let [prompt, decode] = generate(&rt, &*model, &decoding, &ids, |id| {
+            count += 1;
+            if checkpoint.ends.contains(&id) {
+                return Ok(false);
             }
-            if ended {
-                break;
-            }
+            write!(out, "{}", text.push(id)?)?;
+            out.flush()?;
             bar.iter().for_each(|bar| bar.inc(1));
-        }
-        Ok(write!(out, "{}", if out.is_terminal() { "\n" } else { "" })?)
+            Ok(true)
+        })?;
+        write!(out, "{}{}", text.rest()?, if out.is_terminal() { "\n" } else { "" })?;
+        out.flush()?;
+        drop(bar);
+        eprintln!("prompt: {} tokens, {prompt:.6} s", ids.len());
+        // The first new token comes with the prompt.
+        eprintln!("decode: {} tokens, {decode:.6} s", count.saturating_sub(1));
+        Ok(())
     })
+}
+
+/// Hands each new token to `take`, for as long as that wants more. Gives the seconds to the first, and
+/// those from there to the last.
+fn generate(
+    rt: &Runtime,
+    model: &dyn LanguageModel,
+    decoding: &Decoding,
+    ids: &[u32],
+    mut take: impl FnMut(u32) -> Result<bool>,
+) -> Result<[f64; 2]> {
+    let most = ids.len().min(if rt.context().is_host() { CPU_TOKENS } else { GPU_TOKENS });
+    let (piece, token) = (rt.zeros([most], DType::U32)?, rt.zeros([1], DType::I64)?);
+    let seen = rt.zeros([model.vocabulary()?], DType::Bool)?;
+    let choose = |ids: &Tensor, start| {
+        let logits = model.forward(ids, &start, 1)?.at(0)?;
+        decoding.scores(logits, ids, &seen)?.out(&token).argmax(Keep(0))
+    };
+
+    let (start, len) = (rt.integer(0..=ids.len() - 1)?, rt.integer(1..=most)?);
+    let (read, _) = rt.record(|| choose(&piece.narrow(0, 0, &len)?, (&start).into()))?;
+    let clock = Instant::now();
+    for (first, ids) in (0..).step_by(most).zip(ids.chunks(most)) {
+        piece.at(..ids.len())?.write(ids)?;
+        start.set(first)?;
+        len.set(ids.len())?;
+        read.launch()?;
+        model.release_embeddings();
+    }
+    let first = token.item::<i64>()? as u32;
+    let prompt = clock.elapsed().as_secs_f64();
+    drop(read);
+    if decoding.tokens == 0 || !take(first)? || decoding.tokens == 1 {
+        return Ok([prompt, 0.0]);
+    }
+
+    let positions = ids.len()..=ids.len() + decoding.tokens - 2;
+    let position = rt.integer(positions.clone())?;
+    let (step, _) = rt.record(|| choose(&token, (&position).into()))?;
+    let clock = Instant::now();
+    for at in positions {
+        position.set(at)?;
+        step.launch()?;
+        if at.is_multiple_of(RELEASE_INTERVAL) {
+            model.release_embeddings();
+        }
+        if !take(token.item::<i64>()? as u32)? {
+            break;
+        }
+    }
+    Ok([prompt, clock.elapsed().as_secs_f64()])
 }

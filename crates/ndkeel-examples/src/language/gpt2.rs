@@ -2,9 +2,11 @@
 
 use anyhow::ensure;
 use ndkeel::{DType::F32, Dim, Result, Tensor};
-use ndkeel_examples::{Activation, LayerNorm, Linear, Settings, Weights, activation};
 
-pub(crate) struct Gpt2 {
+use super::{LanguageModel, last};
+use crate::{Activation, LayerNorm, Linear, Settings, Weights, activation};
+
+pub(super) struct Gpt2 {
     tokens: Tensor,
     positions: Tensor,
     blocks: Vec<Block>,
@@ -27,8 +29,13 @@ struct Block {
 }
 
 impl Gpt2 {
+    /// The most tokens that it takes.
+    pub(super) fn context(weights: &Weights) -> Result<usize> {
+        weights.find("transformer").unwrap_or(weights.clone()).stored("wpe.weight")?.dim(0)
+    }
+
     /// A model with room for `capacity` tokens.
-    pub(crate) fn load(
+    pub(super) fn load(
         weights: &Weights,
         config: &Settings,
         capacity: usize,
@@ -46,12 +53,7 @@ impl Gpt2 {
             head => (weights.get("wte.weight")?, head),
         };
         let positions = weights.get("wpe.weight")?;
-        let (context, width) = (positions.dim(0)?, positions.dim(1)?);
-        ensure!(
-            capacity <= context,
-            "the prompt and --tokens make {capacity} tokens; the model takes {context}"
-        );
-
+        let width = positions.dim(1)?;
         let heads: usize = config.need("n_head")?;
         let divides = heads > 0 && width.is_multiple_of(heads);
         ensure!(divides, config.refuse("n_head", "it must divide the width"));
@@ -67,20 +69,24 @@ impl Gpt2 {
             (blocks.collect::<Result<_>>()?, LayerNorm::load(&weights.at("ln_f"), eps)?);
         Ok(Self { head: head.unwrap_or(tokens.clone()), tokens, positions, blocks, norm })
     }
+}
 
-    /// The number of logits.
-    pub(crate) fn vocabulary(&self) -> Result<usize> {
+impl LanguageModel for Gpt2 {
+    fn vocabulary(&self) -> Result<usize> {
         self.head.dim(0)
     }
 
-    /// Takes in `ids`, which stand from position `start` on, and gives the logits of the next token.
-    pub(crate) fn forward(&self, ids: &Tensor, start: impl Into<Dim>) -> Result<Tensor> {
-        let start = start.into();
-        let mut x = (self.tokens.take(ids, 0)? + self.positions.narrow(0, &start, ids.len())?)?;
+    fn embeddings(&self) -> &Tensor {
+        &self.tokens
+    }
+
+    fn forward(&self, ids: &Tensor, start: &Dim, kept: usize) -> Result<Tensor> {
+        let mut x =
+            (self.tokens.take(ids, 0)? + self.positions.narrow(0, start, ids.extent(0)?)?)?;
         for block in &self.blocks {
-            x = block.forward(&x, &start)?;
+            x = block.forward(&x, start)?;
         }
-        self.norm.forward(&x.at(-1)?)?.linear(&self.head, None)
+        self.norm.forward(&last(&x, kept)?)?.linear(&self.head, None)
     }
 }
 
@@ -110,15 +116,15 @@ impl Block {
     }
 
     fn forward(&self, x: &Tensor, start: &Dim) -> Result<Tensor> {
-        let (count, heads, width) = (x.dim(0)?, self.cache.dim(1)?, self.cache.dim(3)?);
+        let (count, heads, width) = (x.extent(0)?, self.cache.dim(1)?, self.cache.dim(3)?);
         let qkv = self.qkv.forward(&self.attention_norm.forward(x)?)?;
-        let qkv = qkv.reshape([count, 3, heads, width])?.permute_dims([1, 2, 0, 3])?;
-        self.cache.narrow(2, start, count)?.assign(qkv.at(1..)?)?;
+        let qkv = qkv.reshape((&count, 3, heads, width))?.permute_dims([1, 2, 0, 3])?;
+        self.cache.narrow(2, start, &count)?.assign(qkv.at(1..)?)?;
         let past = self.cache.narrow(2, 0, start.clone() + count)?;
         let mixed =
             qkv.at(0)?.attention(&past.at(0)?, &past.at(1)?, None, true, Some(self.scale))?;
 
-        let x = (self.merge.forward(&mixed.transpose(0, 1)?.reshape(x.shape())?)? + x)?;
+        let x = (self.merge.forward(&mixed.transpose(0, 1)?.reshape(x.extents())?)? + x)?;
         self.down.forward(&(self.activation)(&self.up.forward(&self.mlp_norm.forward(&x)?)?)?)? + x
     }
 }
