@@ -11,6 +11,7 @@ pub(crate) mod first_op;
 #[cfg(feature = "gpu")]
 mod gpu;
 mod kernels;
+mod language;
 mod overheads;
 pub(crate) mod planning;
 mod small_ops;
@@ -92,6 +93,7 @@ pub(crate) fn all(device: &str, quick: bool) -> Vec<Row> {
     planning::add(&mut rows);
     kernels::add(&mut rows);
     workloads::add(&mut rows);
+    language::add(&mut rows);
     sweep::add(&mut rows, quick);
     rows.0
 }

@@ -20,8 +20,8 @@ pub(super) fn add(rows: &mut Rows, quick: bool) {
     use Family::*;
     // `asarray` reads a list of the caller's, PyTorch has no aggregates, and a row's seeded inputs
     // cannot be offsets in order.
-    for op in
-        Op::all().filter(|op| *op != Op::ASARRAY && !matches!(op.family(), Aggregate | Segment | Quantized))
+    for op in Op::all()
+        .filter(|op| *op != Op::ASARRAY && !matches!(op.family(), Aggregate | Segment | Quantized))
     {
         let along = matches!(op.family(), Reduce | IndexReduce | PairReduce | Scan | Softmax)
             || matches!(op.family(), Sort | Join | Index);

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use ndkeel::DType;
 
 use super::{Row, Rows, Targets};
+use crate::program::Clock;
 use crate::race::Side;
 use crate::session::{OURS, Session};
 use crate::work::{Mode, Work, args};
@@ -21,15 +22,13 @@ const PROGRAMS_VARIABLE: &str = "NDKEEL_BENCH_PROGRAMS";
 
 const MODELS: [(&str, Targets); 3] = [
     ("embed", &[("onnxruntime", 1.2), ("pytorch", 1.2), ("candle", 1.2)]),
-    ("generate", &[("pytorch", 1.5), ("candle", 1.5), (WEIGHTS, 0.7)]),
+    ("generate", &[("pytorch", 1.5), ("candle", 1.5)]),
     ("classify", &[("onnxruntime", 0.9), ("pytorch", 0.9), ("candle", 0.9)]),
 ];
 
-/// The side that only reads as many bytes as distilgpt2's matrices have, once for each token.
-const WEIGHTS: &str = "reading the weights";
-const WEIGHT_COUNT: usize = (6 * 12 * 768 + 50_257) * 768;
-/// As in `python/models.py`.
-const TOKENS: u64 = 64;
+/// The side that only reads as many bytes as a model's matrices have.
+pub(super) const WEIGHTS: &str = "reading the weights";
+const DISTILGPT2_BYTES: usize = (6 * 12 * 768 + 50_257) * 768 * 4;
 
 const WORD2VEC: [(&str, &str); 2] = [("word2vec/cbow", "--sg=0"), ("word2vec/skip_gram", "--sg=1")];
 
@@ -37,6 +36,10 @@ pub(super) fn add(rows: &mut Rows) {
     for (name, targets) in MODELS {
         add_model(rows, name, targets).memory_targets = &[("candle", 1.0)];
     }
+    rows.custom("generate/decode", &[(WEIGHTS, 0.85)], |session, _| {
+        let ours = program::clocked(OURS, checked(session, "generate")?, Clock::EachToken);
+        Ok([ours].into_iter().chain(reading(session, DISTILGPT2_BYTES)?).collect())
+    });
     for (name, flag) in WORD2VEC {
         let row = rows.custom(name, &[("gensim", 1.5)], move |session, _| {
             let mut ours = example(session, "word2vec")?;
@@ -57,10 +60,6 @@ pub(super) fn add_model<'a>(
     rows.custom(name, targets, move |session, row| {
         let mut sides = vec![program::side(OURS, checked(session, name)?)];
         for &(peer, _) in row.targets.iter().filter(|target| session.wants(target.0)) {
-            if peer == WEIGHTS {
-                sides.extend(reading_weights(session)?);
-                continue;
-            }
             let mut command = script(session, peer, name)?;
             if peer == "candle" {
                 command.arg(peers::native("bench-candle-models", session.threads)?.get_program());
@@ -71,20 +70,19 @@ pub(super) fn add_model<'a>(
     })
 }
 
-fn reading_weights(session: &Session) -> Result<Option<Side<'_>>> {
+pub(super) fn reading(session: &Session, bytes: usize) -> Result<Option<Side<'_>>> {
     let work = Work::new(Mode::Replay, |w| {
-        let weights = w.input(DType::F32, [WEIGHT_COUNT], -1.0..1.1);
+        let weights = w.input(DType::F32, [bytes / 64 * 16], -1.0..1.1);
         w.keep("sum", args![weights]);
     });
     let stream = session.sides(work, &["stream"])?.into_iter().find(|side| side.name != OURS);
-    Ok(stream.map(|mut stream| {
-        Side::new(WEIGHTS, move |calls| Ok((stream.turn)(TOKENS * calls)?.seconds))
-    }))
+    Ok(stream.map(|mut stream| Side::new(WEIGHTS, move |calls| Ok((stream.turn)(calls)?.seconds))))
 }
 
 /// `cargo xtask models`: compares each program's answer with its peer's, and times nothing.
 pub(crate) fn check(session: &Session) -> Result<()> {
     MODELS.into_iter().try_for_each(|(name, _)| checked(session, name).map(drop))?;
+    super::language::check(session)?;
     let (program, device) = (example(session, "word2vec")?, session.rt.device());
     let device = format!("--device={device}");
     WORD2VEC.into_iter().try_for_each(|(_, flag)| {
@@ -113,7 +111,7 @@ fn gensim(session: &Session, action: &str, arguments: &[&OsStr]) -> Result<Comma
 }
 
 /// An example program, set to the session's device and threads.
-fn example(session: &Session, name: &str) -> Result<Command> {
+pub(super) fn example(session: &Session, name: &str) -> Result<Command> {
     let build = || -> Result<PathBuf> {
         let (target, mut cargo) = (root().join("target"), Command::new("cargo"));
         cargo.args(["build", "--release", "--package", "ndkeel-examples", "--bin", name]);
