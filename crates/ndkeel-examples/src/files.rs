@@ -58,10 +58,7 @@ impl ModelFiles {
         };
         let fetch = |file: &str| {
             let found = download(name, file).and_then(|found| {
-                ensure!(
-                    found.is_some() || listed.is_none(),
-                    "the Hub says that there is no such file"
-                );
+                ensure!(found.is_some() || listed.is_none(), "{} has no such file", self.name());
                 Ok(found)
             });
             found.with_context(|| {
@@ -82,9 +79,13 @@ impl ModelFiles {
     }
 
     fn name(&self) -> String {
-        self.hub
-            .as_ref()
-            .map_or(self.folder.display().to_string(), |(name, _)| format!("{name} on the Hub"))
+        match &self.hub {
+            Some((name, _)) if is_offline() => {
+                format!("HF_HUB_OFFLINE is set, and the cache of {name}")
+            }
+            Some((name, _)) => format!("{name} on the Hub"),
+            None => self.folder.display().to_string(),
+        }
     }
 
     /// The text in a file, if the model has it.
@@ -144,6 +145,11 @@ impl ModelFiles {
         }
         Ok(index)
     }
+}
+
+pub(crate) fn is_offline() -> bool {
+    let value = std::env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
+    ["1", "on", "yes", "true"].contains(&value.as_str())
 }
 
 #[cfg(not(feature = "hub"))]

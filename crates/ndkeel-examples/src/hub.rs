@@ -1,14 +1,16 @@
 //! Files from the Hugging Face Hub, in the cache that its other clients use.
 
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, bail};
 use hf_hub::HFError;
 use hf_hub::progress::{DownloadEvent, ProgressEvent, ProgressHandler};
 
+use crate::files::is_offline;
+
 /// The path of a file in the cache, if the model has it. Only one that the cache knows nothing of
-/// needs the network.
+/// needs the network; offline, that counts as absent.
 pub(crate) fn download(model: &str, file: &str) -> Result<Option<PathBuf>> {
     let (owner, name) = hf_hub::split_id(model);
     let repository = hf_hub::HFClientSync::new()?.model(owner, name);
@@ -18,9 +20,9 @@ pub(crate) fn download(model: &str, file: &str) -> Result<Option<PathBuf>> {
         Err(HFError::EntryNotFound { .. }) => return Ok(None),
         Err(_) => {}
     }
-    let offline = env::var("HF_HUB_OFFLINE").unwrap_or_default().to_lowercase();
-    let offline = ["1", "on", "yes", "true"].contains(&offline.as_str());
-    ensure!(!offline, "it is not in the cache, and HF_HUB_OFFLINE is set");
+    if is_offline() {
+        return Ok(None);
+    }
 
     let bar = crate::progress(0);
     let shown = Bar(bar.clone(), format!("downloading {file} of {model}"));

@@ -44,7 +44,10 @@ fn serve(folder: PathBuf, state: Arc<Mutex<State>>) -> String {
                 }
                 Fault::Portal => ("200 OK", PAGE.to_vec()),
                 Fault::Filter if get => ("403 Forbidden", PAGE.to_vec()),
-                _ => (&*known, std::fs::read(folder.join(file)).unwrap()),
+                _ => match std::fs::read(folder.join(file)) {
+                    Ok(bytes) => (&*known, bytes),
+                    Err(_) => ("404 Not Found", Vec::new()),
+                },
             };
             let len = body.len();
             let head =
@@ -85,4 +88,24 @@ fn a_download_survives_a_bad_network_and_is_then_cached() {
     for offline in ["", "1"] {
         assert_eq!(run(Fault::Portal, offline), (want.clone(), Vec::new()));
     }
+}
+
+#[test]
+fn any_language_model_comes_by_its_name_with_its_shards() {
+    let model = llama::model("qwen2");
+    let want = model.run(llama::GENERATE, &["cab", "--tokens=9"]);
+    std::fs::rename(model.path("model.safetensors"), model.path("1.safetensors")).unwrap();
+    model.set(
+        "model.safetensors.index.json",
+        json!({"weight_map": {"model.norm.weight": "1.safetensors"}}),
+    );
+    let address = serve(model.path("."), Arc::default());
+    let run = |offline| {
+        let mut command = Command::new(llama::GENERATE);
+        command.env("HF_ENDPOINT", &address).env("NO_PROXY", "*").env("HF_HUB_OFFLINE", offline);
+        command.env("HF_HUB_CACHE", model.path("cache")).env("HF_TOKEN", "made-up");
+        finish(command.args(["cab", "--tokens=9", "--model=someone/something"]))
+    };
+    assert!(run("1").unwrap_err().contains("HF_HUB_OFFLINE"));
+    assert_eq!([run(""), run("1")], [want.clone(), want]);
 }

@@ -7,7 +7,7 @@ use ndkeel::BlockFormat;
 use super::reference::{Rows, add, dot, map};
 use super::*;
 
-const GENERATE: &str = env!("CARGO_BIN_EXE_generate");
+pub(super) const GENERATE: &str = env!("CARGO_BIN_EXE_generate");
 const PERPLEXITY: &str = env!("CARGO_BIN_EXE_perplexity");
 const HIDDEN: usize = 32;
 const WIDTH: usize = 8;
@@ -29,7 +29,7 @@ const MODULES: [(&str, &str, &[usize]); 11] = [
 ];
 
 /// Qwen2 has biases, and Qwen3 has norms of its heads and here a head of its own.
-fn model(family: &str) -> Model {
+pub(super) fn model(family: &str) -> Model {
     let mut shapes = vec![
         ("model.embed_tokens.weight".into(), vec![TOKENS, HIDDEN]),
         ("model.norm.weight".into(), vec![HIDDEN]),
