@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use crate::shell::{self, command, root};
 
 const FOLDER: &str = "crates/ndkeel-cli/fuzz";
-const TARGETS: [&str; 3] = ["tensor_file", "expression", "surface"];
+const TARGETS: [&str; 4] = ["tensor_file", "onnx", "expression", "surface"];
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -28,8 +28,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         let corpus = format!("{FOLDER}/corpus/{target}");
         fs::create_dir_all(root().join(&corpus))?;
         // New inputs go to the first folder; a second is only read.
-        let samples =
-            if target == "tensor_file" { "crates/ndkeel-io/tests/files/samples" } else { "" };
+        let samples = match target {
+            "tensor_file" => "crates/ndkeel-io/tests/files/samples",
+            "onnx" => "crates/ndkeel-onnx/tests/models/samples",
+            _ => "",
+        };
         shell::run(&mut command(&format!(
             "rustup run nightly cargo fuzz run --fuzz-dir {FOLDER} --codegen-units 16 {target} \
              {corpus} {samples} -- -max_total_time={} -timeout=20 -max_len=4096",

@@ -14,6 +14,7 @@ mod miri;
 mod models;
 mod msrv;
 mod neon;
+mod onnx;
 mod semver;
 mod shaders;
 mod shell;
@@ -55,6 +56,8 @@ enum Command {
     Msrv(msrv::Options),
     /// Run the CPU backend's tests for AArch64 under QEMU
     Neon(neon::Options),
+    /// Run the ONNX standard's node cases on the CPU and a GPU
+    Onnx(onnx::Options),
     /// Check the public API against an earlier commit, with cargo-semver-checks
     Semver(semver::Options),
     /// Translate every shader that the tests generate to SPIR-V, MSL and HLSL
@@ -83,6 +86,7 @@ fn main() -> ExitCode {
         Command::Models(options) => models::run(&options),
         Command::Msrv(options) => msrv::run(&options),
         Command::Neon(options) => neon::run(&options),
+        Command::Onnx(options) => onnx::run(&options),
         Command::Semver(options) => semver::run(&options),
         Command::Shaders(options) => shaders::run(&options),
         Command::Soak(options) => soak::run(&options),

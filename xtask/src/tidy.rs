@@ -22,9 +22,10 @@ const GRAPH: &[(&str, &[&str])] = &[
     ("ndkeel", &["ndkeel-cpu", "ndkeel-wgpu"]),
     ("ndkeel-io", &["ndkeel"]),
     ("ndkeel-conformance", &["ndkeel"]),
+    ("ndkeel-onnx", &["ndkeel"]),
     ("ndkeel-blas", &["ndkeel"]),
     ("ndkeel-onednn", &["ndkeel"]),
-    ("ndkeel-capi", &["ndkeel"]),
+    ("ndkeel-capi", &["ndkeel-onnx"]),
     ("ndkeel-cli", LEAF_LIBRARIES),
     ("ndkeel-examples", LEAF_LIBRARIES),
     ("ndkeel-quickstart", &["ndkeel-io"]),
@@ -33,11 +34,15 @@ const GRAPH: &[(&str, &[&str])] = &[
 ];
 
 const LEAF_LIBRARIES: &[&str] =
-    &["ndkeel-io", "ndkeel-conformance", "ndkeel-blas", "ndkeel-onednn"];
+    &["ndkeel-io", "ndkeel-conformance", "ndkeel-blas", "ndkeel-onednn", "ndkeel-onnx"];
 
 /// Heavy libraries, and the only crate that may make its users build each.
-const CONFINED: [(&str, &str); 3] =
-    [("wgpu", "ndkeel-wgpu"), ("tokenizers", "ndkeel-examples"), ("hf-hub", "ndkeel-examples")];
+const CONFINED: [(&str, &str); 4] = [
+    ("prost", "ndkeel-onnx"),
+    ("wgpu", "ndkeel-wgpu"),
+    ("tokenizers", "ndkeel-examples"),
+    ("hf-hub", "ndkeel-examples"),
+];
 
 /// A file with one job rarely passes 400 lines. Half as much again, and it has two.
 const MAX_LINES: usize = 600;

@@ -20,6 +20,8 @@ const POLL: Duration = Duration::from_millis(10);
 pub(crate) enum Clock {
     /// That on its `time:` line.
     Work,
+    /// That on its `first:` line, from opening a model to its first result.
+    First,
     /// That on a line such as `prompt: 128 tokens, 0.2 s`.
     Prompt,
     /// One token's share of that on such a line for `decode:`.
@@ -61,6 +63,7 @@ fn run(command: &mut Command, clock: Clock) -> Result<Sample> {
     };
     let seconds = match clock {
         Clock::Work => number("time:", 0)?,
+        Clock::First => number("first:", 0)?,
         Clock::Prompt => number("prompt:", 2)?,
         Clock::EachToken => number("decode:", 2)? / number("decode:", 0)?,
         Clock::Process => elapsed.as_secs_f64(),

@@ -39,7 +39,7 @@ struct DLManagedTensorVersioned;
 // `NDKEEL_OK`, or the kind of error. Later versions may add kinds.
 typedef int32_t ndkeel_status;
 
-// A runtime, a tensor, an extent or a plan. Zero is none, and no number is used twice.
+// A runtime, a tensor, an extent, a plan or a model. Zero is none, and no number is used twice.
 typedef uint64_t ndkeel_handle;
 
 // One argument of a call by name. Only the fields that `kind` names are read.
@@ -224,6 +224,32 @@ ndkeel_status ndkeel_tensor_extent(ndkeel_handle tensor, int64_t axis, ndkeel_ha
 
 // Gives up a handle. What other objects still need stays alive, so any order will do.
 ndkeel_status ndkeel_release(ndkeel_handle handle);
+
+// Loads an ONNX file, with any external data beside it.
+ndkeel_status ndkeel_model_open(ndkeel_handle runtime, const char *path, ndkeel_handle *model);
+
+// Loads an ONNX file from memory, which is not needed afterwards.
+ndkeel_status ndkeel_model_from_bytes(ndkeel_handle runtime,
+                                      const void *file,
+                                      size_t bytes,
+                                      ndkeel_handle *model);
+
+// The name of a model's input `n`, which is valid until the model is released, or null past the last.
+ndkeel_status ndkeel_model_input(ndkeel_handle model,
+                                 size_t n,
+                                 const char **name);
+
+// The same for its outputs.
+ndkeel_status ndkeel_model_output(ndkeel_handle model, size_t n, const char **name);
+
+// Runs a model on a tensor for each of its inputs, by name. It gives a new tensor for each of its
+// outputs, in their order, and `output_count` must be their number.
+ndkeel_status ndkeel_model_run(ndkeel_handle model,
+                               const char *const *names,
+                               const ndkeel_handle *inputs,
+                               size_t input_count,
+                               ndkeel_handle *outputs,
+                               size_t output_count);
 
 // Calls `ops(user)` once, and records every op that it makes on this thread, running
 // none. Tensors that it makes and does not release are the results of each launch. If it gives

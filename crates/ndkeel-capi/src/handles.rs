@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 
 use crate::status::{guard, ndkeel_status};
 
-/// A runtime, a tensor, an extent or a plan. Zero is none, and no number is used twice.
+/// A runtime, a tensor, an extent, a plan or a model. Zero is none, and no number is used twice.
 pub type ndkeel_handle = u64;
 
 #[derive(Default)]

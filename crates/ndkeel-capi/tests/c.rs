@@ -45,6 +45,8 @@ fn compile(library_name: &str) -> PathBuf {
     let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("with-{library_name}.out"));
     let mut cc = Command::new("cc");
     cc.current_dir(CRATE).args(["-std=c11", "-Wall", "-Wextra", "-Werror", "-Iinclude"]);
+    let model = Path::new(CRATE).join("../ndkeel-onnx/tests/models/samples/add.onnx");
+    cc.arg(format!("-DMODEL={model:?}"));
     cc.arg("tests/program.c").arg(library(library_name)).args(["-lm", "-ldl", "-lpthread", "-s"]);
     expect(cc.arg("-o").arg(&program), "");
     program

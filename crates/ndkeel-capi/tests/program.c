@@ -156,6 +156,24 @@ static void a_dlpack_round_trip(void) {
     OK(ndkeel_release(tensor));
 }
 
+/* y = x + [1, 2] */
+static void a_model(void) {
+    ndkeel_handle model, pair, y;
+    const char *name, *none;
+    EXPECT(ndkeel_model_from_bytes(rt, "junk", 4, &model) == NDKEEL_ERROR_FORMAT);
+    OK(ndkeel_model_open(rt, MODEL, &model));
+    OK(ndkeel_model_input(model, 0, &name));
+    OK(ndkeel_model_output(model, 1, &none));
+    EXPECT(strcmp(name, "x") == 0 && none == NULL);
+    OK(ndkeel_tensor_new(rt, NDKEEL_FLOAT32, (size_t[]){1, 2}, 2, (float[]){7, 8}, 8, &pair));
+    EXPECT(ndkeel_model_run(model, &name, &pair, 1, &y, 0) == NDKEEL_ERROR_ARGUMENT);
+    OK(ndkeel_model_run(model, &name, &pair, 1, &y, 1));
+    OK(ndkeel_release(model));
+    expect_pair(y, 8, 10);
+    OK(ndkeel_release(y));
+    OK(ndkeel_release(pair));
+}
+
 int main(int argc, char **argv) {
     EXPECT(argc == 2);
     OK(ndkeel_runtime_new(argv[1], 0, &rt));
@@ -165,6 +183,7 @@ int main(int argc, char **argv) {
     a_parameter();
     calls_and_plans();
     a_packed_surface();
+    a_model();
     mistakes();
     a_dlpack_round_trip();
     OK(ndkeel_runtime_synchronize(rt));

@@ -1,4 +1,4 @@
-//! The `NAME=FILE` arguments of `ndkeel eval`.
+//! The `NAME=FILE` arguments of `eval` and `run`.
 
 use std::path::Path;
 
@@ -16,12 +16,19 @@ pub(crate) struct Input {
     file: String,
 }
 
-impl std::str::FromStr for Input {
-    type Err = &'static str;
+impl Input {
+    /// An input of a model, whose name may be any text.
+    pub(crate) fn of_model(argument: &str) -> Result<Self, &'static str> {
+        Self::parse(argument, |name| !name.is_empty())
+    }
 
-    fn from_str(argument: &str) -> Result<Self, Self::Err> {
+    pub(crate) fn of_expression(argument: &str) -> Result<Self, &'static str> {
+        Self::parse(argument, expression::is_name)
+    }
+
+    fn parse(argument: &str, is_name: fn(&str) -> bool) -> Result<Self, &'static str> {
         match argument.split_once('=') {
-            Some((name, file)) if expression::is_name(name) && !file.is_empty() => {
+            Some((name, file)) if is_name(name) && !file.is_empty() => {
                 Ok(Self { name: name.to_owned(), file: file.to_owned() })
             }
             _ => Err("expected NAME=FILE, such as x=x.npy or w=model.safetensors:weight"),

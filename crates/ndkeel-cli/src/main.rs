@@ -1,7 +1,6 @@
 //! The `ndkeel` command: the runtime without a line of Rust, for trying an op, comparing with
 //! another library, or finding out what a machine can do. Each subcommand is one module, which
 //! returns its output as text.
-#![forbid(unsafe_code)]
 
 mod bench;
 mod check;
@@ -9,8 +8,11 @@ mod devices;
 mod eval;
 mod expression;
 mod inputs;
+mod inspect;
 mod machine;
 mod ops;
+mod run;
+mod settings;
 mod timing;
 mod trace;
 
@@ -26,6 +28,10 @@ use ndkeel_core::{Result, error};
 enum Command {
     /// Evaluate an expression over tensor files, as one batch
     Eval(eval::Options),
+    /// Run an ONNX model on tensor files
+    Run(run::Options),
+    /// Describe an ONNX, GGUF or tensor file
+    Inspect(inspect::Options),
     /// List the CPU and the GPUs
     Devices(devices::Options),
     /// List the ops
@@ -39,6 +45,8 @@ enum Command {
 fn main() -> ExitCode {
     let output = match Command::parse() {
         Command::Eval(options) => eval::report(&options),
+        Command::Run(options) => run::report(&options),
+        Command::Inspect(options) => inspect::report(&options),
         Command::Devices(options) => devices::report(&options),
         Command::Ops(options) => Ok(ops::report(&options)),
         Command::Check(options) => check::report(&options),

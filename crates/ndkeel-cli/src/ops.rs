@@ -1,5 +1,6 @@
 //! `ndkeel ops`: the catalogue, as a list, as JSON, or as the op reference in the manual.
 
+use ndkeel::Composed;
 use ndkeel::ops::{Kind, Op};
 use ndkeel_core::{DType, DTypeSet};
 use serde_json::{Value, json};
@@ -34,14 +35,35 @@ float64, and *numbers* are all but bool. An op's family and *number* never chang
 and helpers can refer to them.
 ";
 
+const COMPOSED: &str = "
+## composed
+
+These are made of the ops above. They have no number: plans, helpers and packed surfaces see their parts.
+
+| Op | Result |
+|---|---|
+";
+
+const ONNX: &str = "
+## ONNX operators
+
+[A model](onnx.md) may use these:
+
+";
+
 pub(crate) fn report(options: &Options) -> String {
     if options.json {
-        format!("{:#}\n", Op::all().map(description).collect::<Value>())
+        let composed = |it: Composed| json!({"name": it.name(), "family": "composed", "signature": it.signature(), "summary": it.summary()});
+        format!(
+            "{:#}\n",
+            Op::all().map(description).chain(Composed::all().map(composed)).collect::<Value>()
+        )
     } else if options.markdown {
         markdown()
     } else {
         let row = |op: Op| format!("{:13} {:21} {}\n", op.family(), dtypes(op), signature(op));
-        Op::all().map(row).collect()
+        let composed = |it: Composed| format!("{:13} {:21} {}\n", "composed", "", it.signature());
+        Op::all().map(row).chain(Composed::all().map(composed)).collect()
     }
 }
 
@@ -68,7 +90,11 @@ fn markdown() -> String {
             page += &format!("| {} | `{signature}` | {} | {summary} |\n", op.number(), dtypes(op));
         }
     }
-    page
+    page += COMPOSED;
+    for op in Composed::all() {
+        page += &format!("| `{}` | {} |\n", op.signature(), op.summary());
+    }
+    page + ONNX + &ndkeel_onnx::operators().join(", ") + ".\n"
 }
 
 fn signature(op: Op) -> String {

@@ -116,6 +116,9 @@ pub enum Action {
     Linear,
     /// [`Linear`](Self::Linear) whose weight is uint8, with whole blocks in each row.
     QuantizedLinear(BlockFormat),
+    /// `(x - x_zero) @ (weight - weight_zero).T` of int8 or uint8, summed in int32 and then converted.
+    /// The first zero point is 0-d, and the second has one element for each row of the weight.
+    IntegerLinear,
     /// Rounds each row to blocks, which are uint8.
     Quantize(BlockFormat),
     /// The weights in each row of blocks, as float32 or half precision.

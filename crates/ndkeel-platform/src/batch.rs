@@ -116,9 +116,22 @@ impl Batch {
     /// Launches it one job at a time, waiting for each, and gives the number of jobs and the time of
     /// each op, slowest first. Small jobs look slower here than they are when they share a launch.
     pub fn profile(&mut self) -> Result<Vec<(Op, usize, Duration)>> {
+        let mut totals = AHashMap::new();
+        for (op, _, spent) in self.time_jobs()? {
+            let (count, time) = totals.entry(op).or_insert((0, Duration::ZERO));
+            (*count, *time) = (*count + 1, *time + spent);
+        }
+        let mut rows: Vec<_> = totals.into_iter().map(|(op, it)| (op, it.0, it.1)).collect();
+        rows.sort_by_key(|row| std::cmp::Reverse(row.2));
+        Ok(rows)
+    }
+
+    /// What [`profile`](Self::profile) adds up: each job's op, its position among the graph's jobs
+    /// (for a fused chain, that of its last op), and its time.
+    pub fn time_jobs(&mut self) -> Result<Vec<(Op, usize, Duration)>> {
         self.update()?;
         let Self { executor, schedule, routes, .. } = self;
-        let (context, mut totals) = (executor.backend().context(), AHashMap::new());
+        let (context, mut rows) = (executor.backend().context(), Vec::new());
         let (mut borrow, plain) = (self.borrows.as_mut().expect(UPDATED).take()?, Route::PLAIN);
         let key = executor.draw(schedule.draws());
         context.synchronize()?;
@@ -129,12 +142,9 @@ impl Batch {
             let run = &mut || executor.perform(route, &job, key, &mut borrow);
             let spent = executor.backend().time(run);
             let spent = spent.map_err(|error| blame(error, schedule.origin(n), &job))?;
-            let (count, time) = totals.entry(job.op()).or_insert((0, Duration::ZERO));
-            (*count, *time) = (*count + 1, *time + spent);
+            rows.push((job.op(), schedule.origins(n).max().unwrap_or(0), spent));
         }
         borrow.commit();
-        let mut rows: Vec<_> = totals.into_iter().map(|(op, it)| (op, it.0, it.1)).collect();
-        rows.sort_by_key(|row| std::cmp::Reverse(row.2));
         Ok(rows)
     }
 

@@ -6,7 +6,7 @@ use ndkeel_ops::{ArgsBuf, Family, Kind, Literal, Op, Param};
 
 use crate::creation::exact_number;
 use crate::operand::Input;
-use crate::{Integer, Runtime, Tensor};
+use crate::{Composed, Integer, Runtime, Tensor};
 
 /// An argument of a call by name. Most things convert with `into`.
 #[derive(Clone, Debug)]
@@ -56,7 +56,13 @@ impl Runtime {
         keywords: &[(&str, Value)],
         out: Option<&Tensor>,
     ) -> Result<Tensor> {
-        let op = self.helpers().op(name)?;
+        let op = match (self.helpers().op(name), Composed::all().find(|it| it.name() == name)) {
+            (Err(_), Some(composed)) => {
+                let result = composed.call(positional, keywords).map_err(|it| it.context(name))?;
+                return out.map_or(Ok(result.clone()), |out| result.out(out).copy());
+            }
+            (op, _) => op?,
+        };
         let bound = bind(op, positional, keywords).map_err(|error| error.context(name))?;
         let (mut inputs, mut args, mut literal) = (Vec::new(), ArgsBuf::new(), None);
         for (label, kind, value) in &bound {
@@ -192,7 +198,7 @@ fn pack<'a>(
 }
 
 impl Value {
-    fn number(&self) -> Result<Scalar> {
+    pub(crate) fn number(&self) -> Result<Scalar> {
         Ok(match *self {
             Self::Bool(value) => value.into(),
             Self::Float(value) => value.into(),
@@ -206,7 +212,7 @@ impl Value {
     }
 
     /// An integer, or lists of them at most `depth` deep, flattened.
-    fn integers(&self, depth: usize) -> Result<Vec<Dim>> {
+    pub(crate) fn integers(&self, depth: usize) -> Result<Vec<Dim>> {
         match self {
             Self::Int(value) => match i64::try_from(*value) {
                 Ok(value) => Ok(vec![value.into()]),
@@ -224,7 +230,7 @@ impl Value {
         }
     }
 
-    fn is_not(&self, wanted: &str) -> ndkeel_core::Error {
+    pub(crate) fn is_not(&self, wanted: &str) -> ndkeel_core::Error {
         let found = match self {
             Self::None => "None".into(),
             Self::Bool(value) => (if *value { "True" } else { "False" }).into(),

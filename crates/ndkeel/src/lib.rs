@@ -29,6 +29,7 @@
 mod basis;
 mod builder;
 mod by_name;
+mod composed;
 mod creation;
 mod dispatch;
 #[cfg(feature = "ndarray")]
@@ -38,11 +39,13 @@ mod parameter;
 mod plan;
 mod recording;
 mod runtime;
+mod simplify;
 mod tensor;
 mod word2vec;
 
 pub use builder::Builder;
 pub use by_name::Value;
+pub use composed::{Composed, Filter, Interpolation, Padding, Sampling, Sliding};
 pub use ndkeel_core::{
     BlockFormat, DType, DeviceId, Dim, Dims, Element, Engine, Error, ErrorKind, Layout, Result,
     Scalar, Shape, SignedSizes, Sizes, bf16, f16,

@@ -86,6 +86,12 @@ impl Plan {
         self.run("profiling a plan", Batch::profile)
     }
 
+    /// What [`profile`](Self::profile) adds up: each job's op, its position among the recorded jobs
+    /// (for a fused chain, that of its last op), and its time.
+    pub fn time_jobs(&self) -> Result<Vec<(Op, usize, Duration)>> {
+        self.run("profiling a plan", Batch::time_jobs)
+    }
+
     fn run<T>(&self, what: &str, run: impl FnOnce(&mut Batch) -> Result<T>) -> Result<T> {
         recording::forbid(what)?;
         let batch = &mut *self.batch.lock();

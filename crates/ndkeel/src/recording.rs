@@ -94,12 +94,30 @@ impl Runtime {
         Ok((recording.plan()?, results))
     }
 
+    /// Runs `ops` at once even while recording, to make a constant that no launch has to repeat.
+    /// They cannot read what the recording has made, which has no values yet.
+    pub fn unrecorded<T>(&self, ops: impl FnOnce() -> T) -> T {
+        struct Resume(bool);
+        impl Drop for Resume {
+            fn drop(&mut self) {
+                IS_ON.set(self.0);
+            }
+        }
+        let _resume = Resume(IS_ON.replace(false));
+        ops()
+    }
+
     /// The first half of [`record`](Self::record), for those who transform what was recorded.
     pub fn capture<T: Send>(
         &self,
         ops: impl FnOnce() -> Result<T> + Send,
     ) -> Result<(Recording, T)> {
-        forbid("recording another plan")?;
+        let is_nested = CURRENT.with(|it| it.try_borrow().map_or(true, |it| it.is_some()));
+        ensure!(
+            !is_nested,
+            Recording,
+            "recording another plan has no meaning while a plan is being recorded"
+        );
         let (runtime, graph, own) = (self.clone(), self.executor().graph(), Arc::default());
         let recording = Recording { runtime, graph, own, foreign: Vec::new(), spoiled: None };
         let (mut work, mut outcome) = (Some((recording, ops)), None);

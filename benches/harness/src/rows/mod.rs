@@ -10,6 +10,7 @@ mod batches;
 pub(crate) mod first_op;
 #[cfg(feature = "gpu")]
 mod gpu;
+mod imported;
 mod kernels;
 mod language;
 mod overheads;
@@ -94,6 +95,7 @@ pub(crate) fn all(device: &str, quick: bool) -> Vec<Row> {
     kernels::add(&mut rows);
     workloads::add(&mut rows);
     language::add(&mut rows);
+    imported::add(&mut rows);
     sweep::add(&mut rows, quick);
     rows.0
 }

@@ -17,7 +17,7 @@ use crate::session::{OURS, Session};
 use crate::work::{Mode, Work, args};
 use crate::{peers, program, root};
 
-/// Names a folder with the example programs, already built.
+/// Names a folder with the example programs and `ndkeel`, already built.
 const PROGRAMS_VARIABLE: &str = "NDKEEL_BENCH_PROGRAMS";
 
 const MODELS: [(&str, Targets); 3] = [
@@ -110,19 +110,29 @@ fn gensim(session: &Session, action: &str, arguments: &[&OsStr]) -> Result<Comma
     Ok(command)
 }
 
-/// An example program, set to the session's device and threads.
-pub(super) fn example(session: &Session, name: &str) -> Result<Command> {
+/// A program of the workspace. For the CPU, it is built with only `features`.
+pub(super) fn built(
+    session: &Session,
+    package: &str,
+    name: &str,
+    features: &str,
+) -> Result<PathBuf> {
     let build = || -> Result<PathBuf> {
         let (target, mut cargo) = (root().join("target"), Command::new("cargo"));
-        cargo.args(["build", "--release", "--package", "ndkeel-examples", "--bin", name]);
+        cargo.args(["build", "--release", "--package", package, "--bin", name]);
         if session.rt.context().is_host() {
-            cargo.args(["--no-default-features", "--features", "models"]);
+            cargo.args(["--no-default-features", "--features", features]);
         }
         peers::run(cargo.arg("--target-dir").arg(&target).current_dir(root()))?;
         Ok(target.join("release"))
     };
     let folder = env::var_os(PROGRAMS_VARIABLE).map_or_else(build, |folder| Ok(folder.into()))?;
-    let mut command = Command::new(folder.join(name));
+    Ok(folder.join(name))
+}
+
+/// An example program, set to the session's device and threads.
+pub(super) fn example(session: &Session, name: &str) -> Result<Command> {
+    let mut command = Command::new(built(session, "ndkeel-examples", name, "models")?);
     command.args(["--device", &session.rt.device().to_string()]);
     command.args(["--threads", &session.threads.to_string()]);
     Ok(command)

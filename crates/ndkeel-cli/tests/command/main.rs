@@ -1,7 +1,9 @@
 //! The built command, run as a user runs it.
 
+mod composed;
 mod eval;
 mod reports;
+mod run;
 
 use std::path::PathBuf;
 use std::process::Command;

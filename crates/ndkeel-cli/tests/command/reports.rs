@@ -20,7 +20,8 @@ fn ops_lists_the_catalogue() {
     let shell = Shell::new();
     let json = shell.json(&["ops", "--json"]);
     let ops = json.as_array().unwrap();
-    let keys: HashSet<_> = ops.iter().map(|op| (&op["family"], &op["number"])).collect();
+    let keys: HashSet<_> =
+        ops.iter().filter_map(|op| Some((&op["family"], op.get("number")?))).collect();
     assert_eq!(keys.len(), Op::all().count());
     let exp = ops.iter().find(|op| op["name"] == "exp").unwrap();
     assert_eq!(exp["dtypes"], json!(["float16", "bfloat16", "float32", "float64"]));

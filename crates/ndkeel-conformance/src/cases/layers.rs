@@ -23,7 +23,7 @@ pub(super) const ROWS: &[Row] = &[
 ];
 
 /// The rows, the inner size and the columns of a product. One of them may be long or empty.
-fn sides(d: &mut Draw) -> [usize; 3] {
+pub(super) fn sides(d: &mut Draw) -> [usize; 3] {
     let mut sides = [(); 3].map(|()| d.extent());
     match d.below(12) {
         n @ 0..3 => sides[n] = d.long_extent().min(300),

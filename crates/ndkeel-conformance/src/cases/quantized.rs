@@ -3,12 +3,16 @@
 use ndkeel::{BlockFormat, DType, Op};
 
 use super::Row;
-use super::layers::{batch_for, bias, product};
+use super::layers::{batch_for, bias, product, sides};
 use crate::draw::Draw;
 use crate::reference::{Array, Num, round};
 
-pub(super) const ROWS: &[Row] =
-    &[(Op::QUANTIZE, quantize), (Op::DEQUANTIZE, dequantize), (Op::QUANTIZED_LINEAR, linear)];
+pub(super) const ROWS: &[Row] = &[
+    (Op::QUANTIZE, quantize),
+    (Op::DEQUANTIZE, dequantize),
+    (Op::QUANTIZED_LINEAR, linear),
+    (Op::INTEGER_LINEAR, integer_linear),
+];
 
 fn bytes(shape: &[usize], bytes: Vec<u8>) -> Array {
     Array::from_bytes(DType::U8, shape, &bytes)
@@ -104,4 +108,40 @@ fn linear(d: &mut Draw) -> Array {
     let bias = bias(d, n, true);
     let y = Array::build(d.dtype, &y.shape, |index| y.at(index).real() + bias[index[1]]);
     y.reshape(&[rows, vec![n]].concat())
+}
+
+/// Bytes of which many are extremes, since those are what a kernel could saturate on.
+fn given_bytes(d: &mut Draw, name: &'static str, dtype: DType, shape: &[usize]) -> Vec<i32> {
+    let byte =
+        |d: &mut Draw| if d.chance(0.2) { d.pick(&[0, 127, 128, 255]) } else { d.word() as u8 };
+    let stored: Vec<_> = (0..shape.iter().product()).map(|_| byte(d)).collect();
+    d.given(name, Array::from_bytes(dtype, shape, &stored));
+    stored
+        .into_iter()
+        .map(|it| if dtype == DType::I8 { (it as i8).into() } else { it.into() })
+        .collect()
+}
+
+fn integer_linear(d: &mut Draw) -> Array {
+    let [m, k, n] = sides(d);
+    let rows = if d.chance(0.1) { vec![] } else { [batch_for(d, [m, k, n]), vec![m]].concat() };
+    let (own, other) = (d.dtype, d.pick(&[DType::I8, DType::U8]));
+    let x = given_bytes(d, "x", own, &[&rows[..], &[k]].concat());
+    let weight = given_bytes(d, "weight", other, &[n, k]);
+    let (of_x, of_weight) =
+        (given_bytes(d, "x_zero", own, &[])[0], given_bytes(d, "weight_zero", other, &[n]));
+    let dtype = d.option("dtype", &[DType::I32, DType::F32]);
+    let element = |at: usize| {
+        let term = |inner| {
+            (x[at / n * k + inner] - of_x) * (weight[at % n * k + inner] - of_weight[at % n])
+        };
+        let sum = (0..k).map(term).fold(0, i32::wrapping_add);
+        if dtype == DType::I32 { sum.to_le_bytes() } else { (sum as f32).to_le_bytes() }
+    };
+    let shape = [rows, vec![n]].concat();
+    Array::from_bytes(
+        dtype,
+        &shape,
+        &(0..shape.iter().product()).flat_map(element).collect::<Vec<_>>(),
+    )
 }

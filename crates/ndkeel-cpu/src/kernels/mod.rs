@@ -4,6 +4,7 @@ mod dense;
 pub(crate) mod elementwise;
 mod frozen;
 mod generate;
+mod integer;
 pub(crate) mod kernel;
 mod lines;
 pub(crate) mod lowering;
@@ -39,6 +40,7 @@ pub(crate) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
             let inputs = job.inputs().iter().map(|&input| Input::of(input));
             copies::lower_join(level, Target::of(job, 0)?, inputs, axis, stack, slot)?;
         }
+        Action::IntegerLinear => integer::lower(cx, job, slot)?,
         Action::QuantizedLinear(format) => quantized::lower_linear(cx, job, format, slot)?,
         Action::Matmul
         | Action::Linear

@@ -9,6 +9,7 @@ use super::{Resolved, Type, dtype_at, gives, layers, replace};
 use crate::{Action, Args, Op};
 
 const UP_TO_FLOAT32: DTypeSet = DTypeSet::of(&[DType::F16, DType::BF16, DType::F32]);
+const BYTES: DTypeSet = DTypeSet::of(&[DType::I8, DType::U8]);
 const BLOCKS: Param = param("blocks", Tensor);
 const FORMAT: Param = param("format", Kind::Format);
 
@@ -21,6 +22,10 @@ rows! {
     /// What `linear` does with a quantised weight. It may round each 32 of a row of `x` to 8 bits.
     Quantized 2 QUANTIZED_LINEAR "quantized_linear": UP_TO_FLOAT32, linear,
         [X, BLOCKS, FORMAT, param("bias", Tensor).or(L::None)];
+    /// `(x - x_zero) @ (weight - weight_zero).T` of bytes, summed exactly in int32. `x_zero` is 0-d, and `weight_zero` is `[out]`.
+    Quantized 3 INTEGER_LINEAR "integer_linear": BYTES, integer_linear,
+        [X, param("weight", Tensor), param("x_zero", Tensor), param("weight_zero", Tensor),
+         param("dtype", Kind::DType).or(L::Name("int32"))];
 }
 
 fn format_of(args: Args<'_>) -> Result<BlockFormat> {
@@ -71,4 +76,20 @@ fn linear<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Re
     layers::biased(inputs, outputs)?;
     let shape = replace(x.shape, x.shape.len() - 1, from_ref(outputs));
     gives(x.dtype, shape, Action::QuantizedLinear(format))
+}
+
+fn integer_linear<E: Extent>(_: Op, inputs: &[Type<'_, E>], args: Args<'_>) -> Result<Resolved<E>> {
+    let ([x, weight, of_x, of_weight], dtype) =
+        ([0, 1, 2, 3].map(|n| inputs[n]), dtype_at(args, 0)?);
+    let fits =
+        BYTES.contains(weight.dtype) && [of_x.dtype, of_weight.dtype] == [x.dtype, weight.dtype];
+    ensure!(fits, DType, "the weight must be bytes, and each zero point like its operand");
+    ensure!(matches!(dtype, DType::I32 | DType::F32), DType, "gives int32 or float32, not {dtype}");
+    let ([.., width], [outputs, columns]) = (x.shape, weight.shape) else {
+        return Err(error!(Shape, "x must be [..., in] and the weight [out, in]"));
+    };
+    ensure!(width == columns, Shape, "inner sizes differ");
+    let fits = of_x.shape.is_empty() && of_weight.shape == from_ref(outputs);
+    ensure!(fits, Shape, "the zero points must be [] and [{outputs}]");
+    gives(dtype, replace(x.shape, x.shape.len() - 1, from_ref(outputs)), Action::IntegerLinear)
 }

@@ -16,7 +16,11 @@ pub(super) fn redirect(graph: &mut Graph, usage: &[Usage]) -> AHashMap<usize, us
     for (n, node) in graph.nodes.iter().enumerate() {
         let product = matches!(
             node.action,
-            Action::Matmul | Action::Linear | Action::QuantizedLinear(_) | Action::Conv2d { .. }
+            Action::Matmul
+                | Action::Linear
+                | Action::QuantizedLinear(_)
+                | Action::IntegerLinear
+                | Action::Conv2d { .. }
         );
         if product && !node.apart && usage[graph.buffer(node.operands[0])].intermediate {
             products.insert(graph.buffer(node.operands[0]), n);

@@ -4,7 +4,7 @@ use ndkeel_core::{DType, Result, Scalar, error};
 use ndkeel_ops::formula::Formula;
 use ndkeel_ops::{Composite, Op};
 
-use super::{apply, copy};
+use super::{apply, copy, product};
 use crate::lower::{Lowering, Operand, Work};
 use crate::wgsl::{Operation, Recipe};
 
@@ -99,6 +99,36 @@ fn batch_norm(
     apply(lowering, &it.finish(&[y], out.dtype()), std::slice::from_ref(out), &inputs)
 }
 
+/// Widens both factors to int32, less their zero points, and multiplies those.
+pub(super) fn integer_linear(
+    lowering: &mut Lowering<'_>,
+    out: &Operand,
+    [x, weight, of_x, of_weight]: [&Operand; 4],
+) -> Result<()> {
+    let mut centred = |inputs: [Operand; 2]| {
+        let wide = lowering.scratch(DType::I32, inputs[0].shape())?;
+        let (mut it, operands) = Widened::to(DType::I32, &inputs);
+        let difference = it.apply(Op::SUBTRACT, &operands);
+        let recipe = it.finish(&[difference], DType::I32);
+        apply(lowering, &recipe, std::slice::from_ref(&wide), &inputs).map(|()| wide)
+    };
+    let factors = [
+        centred([x.clone(), of_x.clone()])?,
+        centred([weight.clone(), of_weight.expand_dims(1)?])?,
+    ];
+    lowering.barrier();
+    if out.dtype() == DType::I32 {
+        return product::linear(lowering, out, &factors);
+    }
+    // The epilogue belongs after the conversion, so the product must not take it.
+    let sums = [lowering.scratch(DType::I32, out.shape())?];
+    lowering.withhold_epilogue();
+    product::linear(lowering, &sums[0], &factors)?;
+    lowering.barrier();
+    let (it, sum) = Widened::to(out.dtype(), &sums);
+    apply(lowering, &it.finish(&sum, out.dtype()), std::slice::from_ref(out), &sums)
+}
+
 /// A recipe that rounds to half precision only at its end.
 struct Widened {
     recipe: Recipe,
@@ -108,7 +138,10 @@ struct Widened {
 impl Widened {
     /// The recipe, and the registers of its widened inputs.
     fn new<const N: usize>(inputs: &[Operand; N]) -> (Self, [u16; N]) {
-        let dtype = inputs[0].dtype().compute();
+        Self::to(inputs[0].dtype().compute(), inputs)
+    }
+
+    fn to<const N: usize>(dtype: DType, inputs: &[Operand; N]) -> (Self, [u16; N]) {
         let mut recipe = Recipe::new(inputs.iter().map(Operand::dtype));
         let registers = std::array::from_fn(|k| recipe.push(Operation::Cast, &[k as u16], dtype));
         (Self { recipe, dtype }, registers)

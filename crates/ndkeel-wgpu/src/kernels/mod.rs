@@ -68,6 +68,7 @@ pub(crate) fn lower(lowering: &mut Lowering<'_>, work: &Work) -> Result<()> {
         Action::AvgPool2d(window) => fold::pool(lowering, out, work.last(), (Kind::Mean, window)),
         Action::Matmul => product::matmul(lowering, out, work.last()),
         Action::Linear => product::linear(lowering, out, work.inputs()),
+        Action::IntegerLinear => composed::integer_linear(lowering, out, work.last()),
         Action::QuantizedLinear(format) => {
             product::quantized_linear(lowering, out, work.inputs(), format)
         }

@@ -93,6 +93,11 @@ impl<'a> Lowering<'a> {
         taken
     }
 
+    /// Leaves any epilogue to run as a job of its own.
+    pub(crate) fn withhold_epilogue(&mut self) {
+        self.epilogue = None;
+    }
+
     pub(crate) fn finish(self) -> Lowered {
         let tasks = self.tasks.into_iter().filter(|task| task.groups > 0).map(Arc::new).collect();
         Lowered { tasks, scratch: self.scratch, took_epilogue: self.took_epilogue }

@@ -236,6 +236,13 @@ ops! {
         self.run(Op::LINEAR, &inputs, Args::NONE)
     }
 
+    /// `(x - zero) @ (weight - weight_zero).T` of int8 or uint8, summed exactly in int32 and given as
+    /// that or float32. `zero` is 0-d, and `weight_zero` is `[out]`.
+    pub fn integer_linear(&self, weight: &Tensor, zero: &Tensor, weight_zero: &Tensor, dtype: ndkeel_core::DType) -> Result<Tensor> {
+        let inputs = [self.this().input(), weight.input(), zero.input(), weight_zero.input()];
+        self.run(Op::INTEGER_LINEAR, &inputs, ArgsBuf::new().index(dtype.code()).args())
+    }
+
     /// Normalises the last axis to mean 0 and variance 1, then scales and shifts it.
     pub fn layer_norm(&self, weight: &Tensor, bias: &Tensor, eps: f64) -> Result<Tensor> {
         let args = ArgsBuf::new().real(eps);
