@@ -1,4 +1,4 @@
-"""Writes the sample models: `python make.py`, with onnx and onnxruntime.
+"""Writes the sample models: `python make_models.py`, with onnx and onnxruntime.
 
 NAME.npz has ONNX Runtime's answers for NAME.onnx, under `RUN/VALUE`.
 """
@@ -133,8 +133,8 @@ weights = {"w": octets(np.uint8, 64, 9), "wz": octets(np.uint8, 9), "at": octets
 weights |= {"filters": octets(np.uint8, 4, 3, 3, 2), "nibbles": octets(np.uint8, 5, 2, 16)}
 weights |= {"scales": (octets(np.float32, 10) + 1) // 8 / 64, "zeros": octets(np.uint8, 5)}
 weights |= {"step": np.array(0.02, np.float32), "steps": normal(9) ** 2}
-runs = [(normal(t, 64), octets(np.uint8, 1, 3, t, 5)) for t in [8, 3]]
-sample("quantised", parse(QUANTISED, **weights), runs)
+pairs = [(normal(t, 64), octets(np.uint8, 1, 3, t, 5)) for t in [8, 3]]
+sample("quantised", parse(QUANTISED, **weights), pairs)
 
 ADD = "g (float[n, 2] x) => (float[n, 2] y) { y = Add(x, w) }"
 onnx.save(parse(ADD, w=np.array([1, 2], np.float32)), "add.onnx")

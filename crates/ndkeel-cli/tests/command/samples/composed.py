@@ -1,4 +1,4 @@
-"""Writes composed.npz: `python make.py`, with PyTorch.
+"""Writes composed.npz: `python composed.py`, with PyTorch.
 
 It holds operands under their names, and PyTorch's answer under each expression of `ndkeel eval`.
 """
