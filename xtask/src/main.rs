@@ -15,6 +15,7 @@ mod models;
 mod msrv;
 mod neon;
 mod onnx;
+mod ranks;
 mod semver;
 mod shaders;
 mod shell;
@@ -58,6 +59,8 @@ enum Command {
     Neon(neon::Options),
     /// Run the ONNX standard's node cases on the CPU and a GPU
     Onnx(onnx::Options),
+    /// Check collectives and training over MPI, with 1, 2 and 4 processes
+    Ranks(ranks::Options),
     /// Check the public API against an earlier commit, with cargo-semver-checks
     Semver(semver::Options),
     /// Translate every shader that the tests generate to SPIR-V, MSL and HLSL
@@ -87,6 +90,7 @@ fn main() -> ExitCode {
         Command::Msrv(options) => msrv::run(&options),
         Command::Neon(options) => neon::run(&options),
         Command::Onnx(options) => onnx::run(&options),
+        Command::Ranks(options) => ranks::run(&options),
         Command::Semver(options) => semver::run(&options),
         Command::Shaders(options) => shaders::run(&options),
         Command::Soak(options) => soak::run(&options),

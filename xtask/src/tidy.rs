@@ -21,20 +21,22 @@ const GRAPH: &[(&str, &[&str])] = &[
     ("ndkeel-wgpu", &["ndkeel-platform"]),
     ("ndkeel", &["ndkeel-cpu", "ndkeel-wgpu"]),
     ("ndkeel-io", &["ndkeel"]),
-    ("ndkeel-conformance", &["ndkeel"]),
-    ("ndkeel-onnx", &["ndkeel"]),
+    ("ndkeel-grad", &["ndkeel-io"]),
+    ("ndkeel-mpi", &["ndkeel-grad"]),
+    ("ndkeel-conformance", &["ndkeel-grad"]),
+    ("ndkeel-onnx", &["ndkeel-grad"]),
     ("ndkeel-blas", &["ndkeel"]),
     ("ndkeel-onednn", &["ndkeel"]),
     ("ndkeel-capi", &["ndkeel-onnx"]),
     ("ndkeel-cli", LEAF_LIBRARIES),
     ("ndkeel-examples", LEAF_LIBRARIES),
-    ("ndkeel-quickstart", &["ndkeel-io"]),
+    ("ndkeel-quickstart", &["ndkeel-grad"]),
     ("ndkeel-testkit", &[]),
     ("xtask", &[]),
 ];
 
 const LEAF_LIBRARIES: &[&str] =
-    &["ndkeel-io", "ndkeel-conformance", "ndkeel-blas", "ndkeel-onednn", "ndkeel-onnx"];
+    &["ndkeel-mpi", "ndkeel-conformance", "ndkeel-blas", "ndkeel-onednn", "ndkeel-onnx"];
 
 /// Heavy libraries, and the only crate that may make its users build each.
 const CONFINED: [(&str, &str); 4] = [

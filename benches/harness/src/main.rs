@@ -69,6 +69,9 @@ struct Options {
     /// The child process of the planning rows
     #[arg(long, hide = true, num_args = 2)]
     plan: Vec<usize>,
+    /// The child process of the training rows
+    #[arg(long, hide = true)]
+    train: Option<String>,
     /// The child process of the first_op row
     #[cfg(feature = "gpu")]
     #[arg(long, hide = true)]
@@ -117,6 +120,9 @@ fn run(options: &Options) -> Result<()> {
     }
     let counts = options.thread_counts();
     let most = counts.iter().copied().max().unwrap_or(1);
+    if let Some(model) = &options.train {
+        return rows::networks::train(model, most);
+    }
     if options.models {
         return rows::workloads::check(&Session::new(&options.device, most, Vec::new())?);
     }

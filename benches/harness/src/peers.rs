@@ -52,7 +52,12 @@ pub(crate) fn burn_worker(fused: bool) -> Result<Command> {
 
 /// The worker that runs the Python peers.
 pub(crate) fn python_worker(threads: usize) -> Result<Command> {
-    let mut command = python("worker.py", threads)?;
+    python_at_its_best("worker.py", threads)
+}
+
+/// Runs a script that waits for its turns.
+pub(crate) fn python_at_its_best(script: &str, threads: usize) -> Result<Command> {
+    let mut command = python(script, threads)?;
     // Milliseconds that idle OpenMP threads spin. Calls follow each other far sooner, and the
     // harness waits this long after every turn.
     command.env("KMP_BLOCKTIME", "2").env("GLIBC_TUNABLES", KEEP_MEMORY);

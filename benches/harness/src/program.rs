@@ -3,6 +3,7 @@
 //! It prints `time: SECONDS` on stderr. It may also print `version: TEXT`, and `memory: BYTES` in
 //! place of its peak resident memory, which is otherwise read on Linux.
 
+use std::io::{BufRead, Write};
 use std::process::{Command, Stdio};
 use std::str::SplitWhitespace;
 use std::time::{Duration, Instant};
@@ -41,6 +42,32 @@ pub(crate) fn clocked(name: &str, mut command: Command, clock: Clock) -> Side<'s
         Ok(Sample { seconds: sample.seconds * calls as f64, ..sample })
     };
     Side { name: name.into(), turn: Box::new(turn) }
+}
+
+/// Starts a program that is slow to set up, once. It does its work at once, and again for each line
+/// of its input. Each time it prints a line with the seconds, its peak memory and perhaps a version.
+pub(crate) fn stepper(name: &str, mut command: Command) -> Result<Side<'static>> {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+    let child = child.with_context(|| format!("cannot start {:?}", command.get_program()))?;
+    let (mut input, output) = child.stdin.zip(child.stdout).context("the program has no pipe")?;
+    let mut lines = io::BufReader::new(output).lines();
+    let mut sample = move || -> Result<Sample> {
+        let line = lines.next().context("it has ended")??;
+        let [seconds, bytes, ref version @ ..] = line.split(' ').collect::<Vec<_>>()[..] else {
+            anyhow::bail!("it printed {line:?}")
+        };
+        Ok(Sample {
+            seconds: seconds.parse()?,
+            bytes: Some(bytes.parse()?),
+            version: version.concat(),
+        })
+    };
+    sample().context(name.to_owned())?;
+    let turn = move |calls| {
+        let sample = writeln!(input).map_err(Into::into).and_then(|()| sample())?;
+        Ok(Sample { seconds: sample.seconds * calls as f64, ..sample })
+    };
+    Ok(Side { name: name.into(), turn: Box::new(turn) })
 }
 
 fn run(command: &mut Command, clock: Clock) -> Result<Sample> {

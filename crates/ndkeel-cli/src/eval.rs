@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use ndkeel::Plan;
-use ndkeel_core::Result;
+use ndkeel_core::{Result, error};
 use tracing::info_span;
 
 use crate::expression::StackOp;
@@ -22,6 +22,9 @@ pub(crate) struct Options {
     /// Save the result as .npy, .npz or .safetensors instead of printing it
     #[arg(short, long, value_name = "OUT.npy")]
     output: Option<PathBuf>,
+    /// Give the gradient of the expression, which is one number, with respect to this input
+    #[arg(long, value_name = "NAME")]
+    grad: Option<String>,
     #[command(flatten)]
     settings: Settings,
 }
@@ -46,7 +49,13 @@ fn evaluate(options: &Options) -> Result<String> {
     options.output.iter().try_for_each(ndkeel_io::check_extension)?;
     let runtime = options.settings.open()?;
     let inputs = inputs::load(&runtime, &options.inputs)?;
-    let evaluate = || machine::run(&runtime, &steps, &inputs);
+    let value = || machine::run(&runtime, &steps, &inputs);
+    let evaluate = || {
+        let Some(name) = options.grad.as_deref() else { return value() };
+        let input =
+            inputs.get(name).ok_or_else(|| error!(Argument, "--grad: {name} is no input"))?;
+        Ok(ndkeel_grad::grad(&[input], value)?.remove(0))
+    };
     // No plan can hold a size that depends on values, so such an expression runs op by op.
     let (plan, result) =
         match steps.iter().any(|it| matches!(it, StackOp::Call { op: "nonzero", .. })) {

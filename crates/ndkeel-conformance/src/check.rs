@@ -6,7 +6,7 @@ use ndkeel::Runtime;
 
 use crate::compare::Precision;
 use crate::suite::Suite;
-use crate::{Options, Report, edges, programs, refusals, statistics, trial};
+use crate::{Options, Report, edges, gradients, programs, refusals, statistics, trial};
 
 /// Checks the runtime's backend, with the helpers that are registered on it.
 ///
@@ -25,7 +25,7 @@ pub fn check(rt: &Runtime, options: &Options) -> Report {
     };
     let mut suite = Suite { rt, options, precision: Precision::of(rt.device().engine()), report };
     let (generator, helpers) = (rt.context().generator().save(), rt.helpers().stats());
-    for part in [trial::run, edges::run, statistics::run, programs::run] {
+    for part in [trial::run, edges::run, statistics::run, programs::run, gradients::run] {
         part(&mut suite);
     }
     if suite.report.passed == 0 && suite.report.is_ok() {

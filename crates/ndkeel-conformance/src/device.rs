@@ -30,11 +30,17 @@ pub(crate) fn download(tensor: &Tensor) -> Result<Array> {
 pub(crate) struct Placer<'a> {
     rt: &'a Runtime,
     pub(crate) placed: Vec<Placed<'a>>,
+    /// Tensors that stand in for the operands' own memory.
+    bases: Vec<Tensor>,
 }
 
 impl<'a> Placer<'a> {
     pub(crate) fn new(rt: &'a Runtime) -> Self {
-        Self { rt, placed: Vec::new() }
+        Self::over(rt, Vec::new())
+    }
+
+    pub(crate) fn over(rt: &'a Runtime, bases: Vec<Tensor>) -> Self {
+        Self { rt, placed: Vec::new(), bases }
     }
 
     /// With `frozen`, the tensors are constants, which a backend may pack.
@@ -43,7 +49,8 @@ impl<'a> Placer<'a> {
     }
 
     pub(crate) fn place(&mut self, operand: &'a Operand, frozen: bool) -> Result<Tensor> {
-        let base = upload(self.rt, &operand.base)?;
+        let given = self.bases.get(self.placed.len()).cloned();
+        let base = given.map_or_else(|| upload(self.rt, &operand.base), Ok)?;
         let base = if frozen { base.freeze()? } else { base };
         let apply = |x: Tensor, (op, args): &'a (Op, Args)| {
             self.rt.call(op.name(), &[x.into()], &self.keywords(args, false)?)

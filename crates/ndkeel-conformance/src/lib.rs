@@ -3,7 +3,8 @@
 //! [`check`] draws seeded calls of every op in every dtype, with random shapes and views, and
 //! compares the results with a float64 and exact-integer reference that shares no code with the
 //! runtime. It also tries the inputs that tensor libraries are known to get wrong, calls that must be
-//! refused, the statistics of the random ops, and random programs, batched against one by one.
+//! refused, the statistics of the random ops, random programs, batched against one by one, and every
+//! gradient against finite differences.
 //!
 //! ```
 //! use ndkeel::{DType, Op, Runtime};
@@ -23,6 +24,7 @@ mod device;
 mod dice;
 mod draw;
 mod edges;
+mod gradients;
 mod operand;
 mod options;
 mod programs;

@@ -138,6 +138,11 @@ impl<E: Extent> Layout<E> {
         &self.shape
     }
 
+    /// The elements from one place to the next along each axis.
+    pub fn strides(&self) -> &[E::Signed] {
+        &self.strides
+    }
+
     /// The extent and stride of each axis that may not have exactly one element, outermost first.
     fn steps(&self) -> impl DoubleEndedIterator<Item = (&E, &E::Signed)> {
         self.shape.iter().zip(&self.strides).filter(|axis| !axis.0.is(1))
@@ -158,6 +163,13 @@ impl<E: Extent> Layout<E> {
     /// The position of the element whose indices are all zero.
     pub fn offset(&self) -> &E {
         &self.offset
+    }
+
+    /// The same elements once each: an axis that was broadcast gets the extent one.
+    pub fn without_repeats(&self) -> Self {
+        let axes = self.shape.iter().zip(&self.strides);
+        let shape = axes.map(|(n, step)| if step.is(0) { E::of(1) } else { n.clone() }).collect();
+        self.with(shape, crate::shape::small(&self.strides), self.offset.clone())
     }
 
     /// The axes in the order that `axes` lists them.

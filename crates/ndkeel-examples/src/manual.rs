@@ -9,6 +9,9 @@ mod getting_started {}
 #[doc = include_str!("../../../docs/tensors.md")]
 mod tensors {}
 
+#[doc = include_str!("../../../docs/training.md")]
+mod training {}
+
 #[doc = include_str!("../../../docs/helpers.md")]
 mod helpers {}
 

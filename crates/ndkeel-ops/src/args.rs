@@ -107,7 +107,8 @@ impl<'a> Args<'a> {
     }
 
     /// The first integer array, which may follow parameters.
-    pub(crate) fn sizes<N: Whole>(self) -> Result<SmallVec<[N; 6]>> {
+    #[doc(hidden)]
+    pub fn sizes<N: Whole>(self) -> Result<SmallVec<[N; 6]>> {
         let words = self.int_array(0)?.iter().zip(1..);
         Ok(words.map(|(&word, at)| self.whole(Place::IntArrays(at), word)).collect())
     }

@@ -70,6 +70,12 @@ impl Registry {
         })
     }
 
+    /// The name by which an op is called.
+    pub fn name(&self, op: Op) -> String {
+        let custom = self.custom(op).ok().filter(|_| op == Op::custom(op.number()));
+        custom.map_or_else(|| op.to_string(), |defined| defined.0)
+    }
+
     fn custom(&self, op: Op) -> Result<Defined> {
         let known = self.table.read().custom.get(usize::from(op.number())).cloned();
         known.ok_or_else(|| error!(NotFound, "{op} has not been defined"))

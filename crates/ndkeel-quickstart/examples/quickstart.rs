@@ -5,16 +5,14 @@
 
 use std::time::Instant;
 
-use ndkeel::{DType::F32, Real, Result, Runtime, Tensor};
+use ndkeel::DType::{F32, I32};
+use ndkeel::{Result, Runtime, Tensor};
+use ndkeel_grad::{AdamW, Optimizer, cross_entropy, dropout, grad};
 use ndkeel_io::TensorFile;
 
 const HIDDEN: usize = 64;
 const BATCH: usize = 32;
 const STEPS: i32 = 400;
-/// The share of hidden units that dropout leaves.
-const KEEP: f64 = 0.9;
-const RATE: f64 = 0.005;
-const BETAS: [f64; 2] = [0.9, 0.999];
 
 fn main() -> Result<()> {
     for device in Runtime::devices() {
@@ -59,9 +57,7 @@ struct Model {
     rt: Runtime,
     /// The weight and bias of each of two layers.
     params: [Tensor; 4],
-    /// Adam's running means of each gradient and of its square.
-    moments: Vec<[Tensor; 2]>,
-    rate: Real,
+    optimizer: Optimizer,
 }
 
 impl Model {
@@ -70,56 +66,38 @@ impl Model {
         let weight = |rows, columns| rt.random_normal([rows, columns], 0.0, 0.15, F32);
         let bias = |len| rt.zeros([len], F32);
         let params = [weight(HIDDEN, 64)?, bias(HIDDEN)?, weight(10, HIDDEN)?, bias(10)?];
-        let zeros = |p: &Tensor| Ok([rt.zeros(p.shape(), F32)?, rt.zeros(p.shape(), F32)?]);
-        let moments = params.iter().map(zeros).collect::<Result<_>>()?;
-        Ok(Self { rt: rt.clone(), params, moments, rate: rt.real(RATE) })
+        let adam = AdamW { weight_decay: 0.0, ..AdamW::new(0.005) };
+        Ok(Self { rt: rt.clone(), optimizer: Optimizer::adamw(&params, adam)?, params })
+    }
+
+    /// A score for each digit, with this share of the hidden units dropped.
+    fn scores(&self, images: &Tensor, dropped: f64) -> Result<Tensor> {
+        let [w1, b1, w2, b2] = &self.params;
+        dropout(&images.linear(w1, Some(b1))?.relu()?, dropped)?.linear(w2, Some(b2))
     }
 
     /// Draws a batch, finds the gradients of its cross-entropy, and takes a step of Adam.
     fn step(&self, data: &Digits) -> Result<()> {
-        let (rt, [w1, b1, w2, b2]) = (&self.rt, &self.params);
-        let rows =
-            rt.random_integers([BATCH], 0, data.images.dim(0)? as i64, ndkeel::DType::I32)?;
-        let (x, labels) = (data.images.take(&rows, 0)?, data.labels.take(&rows, 0)?);
-
-        let dropout = (rt.random_bernoulli([BATCH, HIDDEN], KEEP, F32)? / KEEP)?;
-        let hidden = (x.linear(w1, Some(b1))?.relu()? * &dropout)?;
-        let chances = hidden.linear(w2, Some(b2))?.softmax(-1)?;
-
-        let d2 = ((chances - labels)? / BATCH)?;
-        let d1 = hidden.greater(0)?.select((d2.matmul(w2)? * &dropout)?, 0)?;
-        let gradients = [d1.t()?.matmul(&x)?, d1.sum(0)?, d2.t()?.matmul(&hidden)?, d2.sum(0)?];
-
-        for ((param, [mean, square]), g) in self.params.iter().zip(&self.moments).zip(gradients) {
-            mean.axpy(1.0 - BETAS[0], (&g - mean)?)?;
-            square.axpy(1.0 - BETAS[1], (g.square()? - square)?)?;
-            param.axpy(&self.rate, (mean / (square.sqrt()? + 1e-8)?)?)?;
-        }
-        Ok(())
+        let rows = self.rt.random_integers([BATCH], 0, data.images.dim(0)? as i64, I32)?;
+        let (images, labels) = (data.images.take(&rows, 0)?, data.labels.take(&rows, 0)?);
+        let loss = || cross_entropy(&self.scores(&images, 0.1)?, &labels);
+        self.optimizer.step(&grad(&self.params, loss)?)
     }
 
     /// Takes `steps` steps, and gives their number a second.
     fn train(&self, steps: i32, step: impl Fn() -> Result<()>) -> Result<f64> {
-        let mut start = Instant::now();
-        for n in 1..=steps {
-            // Downhill, with Adam's correction for moments that start at zero.
-            let [first, second] = BETAS.map(|beta| 1.0 - beta.powi(n));
-            self.rate.set(-RATE * second.sqrt() / first)?;
-            step()?;
-            if n == 1 {
-                // The first step compiles a GPU's shaders, so it is not timed.
-                self.rt.synchronize()?;
-                start = Instant::now();
-            }
-        }
+        // The first step compiles a GPU's shaders, so it is not timed.
+        step()?;
+        self.rt.synchronize()?;
+        let start = Instant::now();
+        (1..steps).try_for_each(|_| step())?;
         self.rt.synchronize()?;
         Ok(f64::from(steps - 1) / start.elapsed().as_secs_f64())
     }
 
     fn accuracy(&self, data: &Digits) -> Result<f32> {
-        let [w1, b1, w2, b2] = &self.params;
-        let scores = data.images.linear(w1, Some(b1))?.relu()?.linear(w2, Some(b2))?;
-        scores.argmax(-1)?.equal(data.labels.argmax(-1)?)?.astype(F32)?.mean(..)?.item()
+        let guesses = self.scores(&data.images, 0.0)?.argmax(-1)?;
+        guesses.equal(data.labels.argmax(-1)?)?.astype(F32)?.mean(..)?.item()
     }
 }
 

@@ -107,6 +107,18 @@ impl Runtime {
         ops()
     }
 
+    /// Whether the calling thread is inside [`record`](Self::record), on any runtime.
+    pub fn is_recording() -> bool {
+        is_on()
+    }
+
+    /// Lends the recording that the calling thread is making on this runtime, for a transform of what
+    /// it has so far. `edit` may make no op on a tensor.
+    pub fn with_recording<T>(&self, edit: impl FnOnce(&mut Recording) -> Result<T>) -> Result<T> {
+        ensure!(is_on(), Recording, "no plan is being recorded");
+        with(self, edit)
+    }
+
     /// The first half of [`record`](Self::record), for those who transform what was recorded.
     pub fn capture<T: Send>(
         &self,

@@ -13,6 +13,7 @@ mod gpu;
 mod imported;
 mod kernels;
 mod language;
+pub(crate) mod networks;
 mod overheads;
 pub(crate) mod planning;
 mod small_ops;
@@ -96,6 +97,7 @@ pub(crate) fn all(device: &str, quick: bool) -> Vec<Row> {
     workloads::add(&mut rows);
     language::add(&mut rows);
     imported::add(&mut rows);
+    networks::add(&mut rows);
     sweep::add(&mut rows, quick);
     rows.0
 }

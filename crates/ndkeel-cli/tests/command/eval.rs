@@ -27,6 +27,17 @@ fn expressions_mean_what_they_do_in_python() {
 }
 
 #[test]
+fn a_gradient_is_of_one_input() {
+    let shell = Shell::new();
+    shell.eval(&["asarray([1.0, -2.0])", "-o", "x.npy"]);
+    let of = |name| ["sum(x * x * y)", "x=x.npy", "y=x.npy", "--grad", name];
+    assert_eq!(shell.eval(&of("x")), "[2. 8.]");
+    assert_eq!(shell.eval(&of("y")), "[1. 4.]");
+    shell.fail(&[&["eval"], &of("z")[..]].concat(), 1, "z is no input");
+    shell.fail(&["eval", "x * x", "x=x.npy", "--grad", "x"], 1, "needs one number");
+}
+
+#[test]
 fn ten_thousand_terms_are_one_batch() {
     let shell = Shell::new();
     shell.eval(&["ones([], dtype='int32')", "-o", "x.npy"]);

@@ -12,6 +12,13 @@ const SQUARE_DOMINATES: f64 = 1e9;
 /// Past this, `tanh(softplus(x))` is 1 even in float64.
 const MISH_IS_IDENTITY: f64 = 20.0;
 
+pub(super) const SELU_SCALE: f64 = 1.050_700_987_355_480_5;
+pub(super) const SELU_ALPHA: f64 = 1.673_263_242_354_377_2;
+
+/// The terms of the sigmoid's argument in `gelu_tanh`.
+pub(super) const GELU_LINEAR: f64 = SQRT_2 * FRAC_2_SQRT_PI;
+pub(super) const GELU_CUBIC: f64 = GELU_LINEAR * 0.044715;
+
 #[inline(always)]
 pub(super) fn isnan<V: Float>(x: V) -> V {
     truth(x, x.is_nan())
@@ -121,7 +128,7 @@ pub(super) fn elu<V: Float>(x: V, alpha: V) -> V {
 
 #[inline(always)]
 pub(super) fn selu<V: Float>(x: V) -> V {
-    x.lit(1.050_700_987_355_480_5) * elu(x, x.lit(1.673_263_242_354_377_2))
+    x.lit(SELU_SCALE) * elu(x, x.lit(SELU_ALPHA))
 }
 
 #[inline(always)]
@@ -136,8 +143,7 @@ pub(super) fn gelu<V: Float>(x: V) -> V {
 
 #[inline(always)]
 pub(super) fn gelu_tanh<V: Float>(x: V) -> V {
-    const SLOPE: f64 = SQRT_2 * FRAC_2_SQRT_PI;
-    x * sigmoid(x * (x.lit(SLOPE) + x.lit(SLOPE * 0.044715) * x * x))
+    x * sigmoid(x * (x.lit(GELU_LINEAR) + x.lit(GELU_CUBIC) * x * x))
 }
 
 /// Adding first keeps the result's precision near −3.

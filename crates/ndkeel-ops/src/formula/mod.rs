@@ -8,10 +8,14 @@
 mod float;
 mod int;
 mod number;
+mod slope;
 mod table;
+mod term;
 mod traits;
 
 pub(crate) use table::ENTRIES;
 pub use table::Formula;
+#[doc(hidden)]
+pub use term::{Argument, Term, Tracer};
 #[doc(hidden)]
 pub use traits::{Body, Float, Int, Mask, Number, Visitor};

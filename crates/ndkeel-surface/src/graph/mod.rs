@@ -101,6 +101,11 @@ impl Node {
         self.op
     }
 
+    /// Its work, with the arguments decoded.
+    pub fn action(&self) -> Action {
+        self.action
+    }
+
     /// The values that it defines or overwrites.
     #[inline]
     pub fn outputs(&self) -> &[Value] {
@@ -193,11 +198,18 @@ impl Graph {
     /// Shows `rule` each node in order. To replace one, it appends nodes that
     /// [`write`](Self::write) that node's outputs, and gives true. After an error, nothing has been
     /// replaced. A node that the rule leaves unused is dropped by the planner.
-    pub fn rewrite(
+    pub fn rewrite(&mut self, rule: impl FnMut(&mut Self, &Node) -> Result<bool>) -> Result<()> {
+        self.rewrite_from(0, rule)
+    }
+
+    /// [`rewrite`](Self::rewrite) of the nodes after the first `kept`.
+    pub fn rewrite_from(
         &mut self,
+        kept: usize,
         mut rule: impl FnMut(&mut Self, &Node) -> Result<bool>,
     ) -> Result<()> {
-        let (before, buffers) = (std::mem::take(&mut self.nodes), self.buffers.clone());
+        let kept = kept.min(self.nodes.len());
+        let (before, buffers) = (self.nodes.split_off(kept), self.buffers.clone());
         // The graph has been through every write once, and kept to what each twin allows.
         self.buffers.iter_mut().for_each(|buffer| buffer.forfeit = false);
         let outcome = before.iter().try_for_each(|node| {
@@ -218,7 +230,7 @@ impl Graph {
             (now.forfeit, now.blank) = (now.forfeit | then.forfeit, false);
         }
         self.point = None;
-        outcome.inspect_err(|_| self.nodes = before)
+        outcome.inspect_err(|_| drop(self.nodes.splice(kept.., before)))
     }
 
     /// Each node that is not a view, as a job. If it follows parameters, the graph is first given
