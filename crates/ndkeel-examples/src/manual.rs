@@ -12,6 +12,9 @@ mod tensors {}
 #[doc = include_str!("../../../docs/training.md")]
 mod training {}
 
+#[doc = include_str!("../../../docs/onnx.md")]
+mod onnx {}
+
 #[doc = include_str!("../../../docs/helpers.md")]
 mod helpers {}
 

@@ -10,7 +10,7 @@ use ndkeel_core::{Result, ensure, error};
 use parking_lot::Mutex;
 
 use crate::graph::{Attribute, Graph, Id};
-use crate::run::{Machine, Plans, Program, Watch, fold};
+use crate::run::{Machine, Plans, Program, Watch, fold, training};
 use crate::value::Value;
 use crate::{ModelFile, NodeTime, Port};
 
@@ -18,6 +18,7 @@ use crate::{ModelFile, NodeTime, Port};
 pub struct Model {
     program: Program,
     plans: Mutex<Plans>,
+    weights: Vec<(String, Tensor)>,
 }
 
 /// What a run gave, in the model's order. `outputs["name"]` panics if there is none of that name.
@@ -37,16 +38,47 @@ impl Model {
 
     /// Loads a file's weights and folds its constants. If it cannot run, the error lists every reason.
     pub fn load(rt: &Runtime, file: ModelFile) -> Result<Self> {
+        Self::trainable(rt, file, |_| false)
+    }
+
+    /// The same, but the [weights](Self::weights) whose names are `chosen` can be written, and every
+    /// run sees their latest values. A weight is an initializer of floats with at least one axis, other
+    /// than a batch norm's statistics and the scales of resizing and quantising.
+    pub fn trainable(
+        rt: &Runtime,
+        mut file: ModelFile,
+        chosen: impl Fn(&str) -> bool,
+    ) -> Result<Self> {
         let missing = file.unsupported().collect::<Vec<_>>().join(", ");
-        let ModelFile { label, source, mut graph, constants, .. } = file;
+        let label = file.label.clone();
         ensure!(missing.is_empty(), Unsupported, "{label}: ndkeel does not have {missing}");
         let host = if rt.context().is_host() { rt.clone() } else { Runtime::cpu()? };
-        let constants =
+        let weights = training::take_weights(&mut file, [rt, &host], &chosen);
+        let weights = weights.map_err(|it| it.context(&label))?;
+        let ModelFile { source, mut graph, constants, .. } = file;
+        let mut constants =
             fold::fold(&host, source, constants, &mut graph).map_err(|it| it.context(label))?;
+        constants.extend(weights.iter().map(|it| (it.0, Value::Tensor(it.2.clone()))));
         Ok(Self {
             program: Program { rt: rt.clone(), host, graph, constants },
             plans: Mutex::default(),
+            weights: weights.into_iter().map(|it| (it.1, it.2)).collect(),
         })
+    }
+
+    /// Those that were chosen for [training](Self::trainable), by name and in the file's order.
+    pub fn weights(&self) -> impl ExactSizeIterator<Item = (&str, &Tensor)> {
+        self.weights.iter().map(|it| (&*it.0, &it.1))
+    }
+
+    /// Calls its ops as a function of yours would, so that they join your recording and have gradients.
+    /// The inputs have fixed extents. It refuses a loop, and in a recording a size that depends on values.
+    pub fn forward(&self, inputs: &[(&str, &Tensor)]) -> Result<Outputs> {
+        let Program { rt, graph, .. } = &self.program;
+        let mut values = graph.inputs.iter().map(|it| it.0).zip(self.ordered(inputs)?).collect();
+        let values = training::forward(&self.program, graph, &mut values)?;
+        let named = |(port, value): (&Port, Value)| Ok((port.name().into(), value.tensor(rt)?));
+        self.outputs().zip(values).map(named).collect::<Result<_>>().map(Outputs)
     }
 
     /// What it takes.

@@ -331,7 +331,8 @@ fn literal(mut attributes: Vec<(String, Attribute)>) -> Option<proto::Tensor> {
     let (name, value) = attributes.pop()?;
     let dims = |len: usize| if name.ends_with('s') { vec![len as i64] } else { Vec::new() };
     match value {
-        Attribute::Tensor(tensor) => Some(*tensor),
+        // Only an initializer has a name, by which it can be chosen for training.
+        Attribute::Tensor(tensor) => Some(proto::Tensor { name: String::new(), ..*tensor }),
         Attribute::Ints(int64_data) => Some(proto::Tensor {
             dims: dims(int64_data.len()),
             data_type: 7,

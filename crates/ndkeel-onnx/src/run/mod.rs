@@ -12,6 +12,7 @@ mod qdq;
 mod sizes;
 mod stage;
 mod trace;
+pub(crate) mod training;
 
 use std::borrow::Cow;
 use std::time::{Duration, Instant};

@@ -3,6 +3,7 @@
 
 mod answers;
 mod refusals;
+mod training;
 
 use std::path::{Path, PathBuf};
 
