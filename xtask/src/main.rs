@@ -8,6 +8,7 @@ mod cpu_rules;
 mod features;
 mod fuzz;
 mod gpu;
+mod links;
 mod lint;
 mod loom;
 mod miri;

@@ -5,9 +5,9 @@ use std::path::Path;
 
 use anyhow::{Result, ensure};
 
-use crate::cpu_rules;
 use crate::shell::root;
 use crate::workspace::{self, Crate};
+use crate::{cpu_rules, links};
 
 /// Each crate and what it may use. Whatever those may use, it may too.
 const GRAPH: &[(&str, &[&str])] = &[
@@ -63,6 +63,9 @@ pub(crate) fn run() -> Result<()> {
         let text = fs::read_to_string(root().join(&path))?;
         faults.extend(file_fault(&path, &text));
         faults.extend(cpu_rules::faults(&path, &text));
+    }
+    for page in workspace::files(&["md"])? {
+        faults.extend(links::faults(&root().join(page))?);
     }
     ensure!(faults.is_empty(), "the workspace is untidy:\n  {}", faults.join("\n  "));
     Ok(())

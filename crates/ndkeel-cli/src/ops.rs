@@ -27,8 +27,6 @@ const GROUPS: [(DTypeSet, &str); 5] = [
 const PREFACE: &str = "\
 # Op reference
 
-<!-- Generated from the catalogue: cargo run -p ndkeel-cli -- ops --markdown > docs/ops.md -->
-
 Each op is shown as `ndkeel eval` and `Runtime::call` take it. *Dtypes* are those that its first
 operand may have, or its result if it has no operand: *floats* are float16, bfloat16, float32 and
 float64, and *numbers* are all but bool. An op's family and *number* never change, so packed surfaces

@@ -18,8 +18,8 @@ mod onnx {}
 #[doc = include_str!("../../../docs/helpers.md")]
 mod helpers {}
 
-#[doc = include_str!("../../../docs/surface.md")]
-mod surface {}
+#[doc = include_str!("../../../docs/c-interface.md")]
+mod c_interface {}
 
 #[doc = include_str!("../../../docs/memory.md")]
 mod memory {}
@@ -34,5 +34,5 @@ mod language_models {}
 #[doc = include_str!("../../../docs/gpu.md")]
 mod gpu {}
 
-#[doc = include_str!("../../../docs/aggregates.md")]
-mod aggregates {}
+#[doc = include_str!("../../../docs/examples.md")]
+mod examples {}

@@ -2,6 +2,7 @@
 
 mod composed;
 mod eval;
+mod reference;
 mod reports;
 mod run;
 

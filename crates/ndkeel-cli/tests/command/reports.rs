@@ -6,16 +6,6 @@ use serde_json::json;
 use super::*;
 
 #[test]
-fn the_op_reference_is_current() {
-    let page = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/ops.md");
-    assert!(
-        std::fs::read_to_string(page).unwrap()
-            == Shell::new().succeed(&["ops", "--markdown"]).stdout,
-        "docs/ops.md is stale: cargo run -p ndkeel-cli -- ops --markdown > docs/ops.md"
-    );
-}
-
-#[test]
 fn ops_lists_the_catalogue() {
     let shell = Shell::new();
     let json = shell.json(&["ops", "--json"]);

@@ -1,4 +1,4 @@
-//! A graph to and from the words that another language can pack. `docs/surface.md` specifies them.
+//! A graph to and from the words that another language can pack. `docs/c-interface.md` specifies them.
 //! Loading trusts nothing.
 
 use bytemuck::cast_slice;

@@ -15,7 +15,7 @@ fn sample(context: &Context) -> Surface {
     surface
 }
 
-/// The example of `docs/surface.md`. Stored surfaces depend on every word of it.
+/// The example of `docs/c-interface.md`. Stored surfaces depend on every word of it.
 #[test]
 fn the_documented_words_load() -> Result<()> {
     #[rustfmt::skip]
