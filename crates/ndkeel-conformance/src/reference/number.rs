@@ -199,7 +199,7 @@ mod tests {
     #[test]
     fn rounding_agrees_with_the_hardware() {
         for x in [0.1, -1e-40, 1e-46, 16777217.0, 16777219.0, 3.4028235e38, 3.4028236e38, 5e-324] {
-            assert_eq!(Num::from(x).to_bits(DType::F32), (x as f32).to_bits().into());
+            assert_eq!(Num::from(x).to_bits(DType::F32), u64::from((x as f32).to_bits()));
             assert_eq!(Num::from(x).to_bits(DType::F64), x.to_bits());
         }
     }
