@@ -22,6 +22,19 @@ impl Runtime {
         self.dispatch(op, &inputs.iter().map(|it| it.input()).collect::<Few<_>>(), args, None)
     }
 
+    /// Like [`apply`](Self::apply), but writes the result into `out`.
+    pub fn apply_into(
+        &self,
+        out: &Tensor,
+        op: Op,
+        inputs: &[&dyn Operand],
+        args: Args<'_>,
+    ) -> Result<()> {
+        ensure!(op.family() != Family::View, Argument, "{op}: a view is a method of a tensor");
+        let inputs: Few<_> = inputs.iter().map(|it| it.input()).collect();
+        self.dispatch(op, &inputs, args, Some(out)).map(drop)
+    }
+
     #[inline(always)]
     pub(crate) fn dispatch(
         &self,

@@ -30,6 +30,12 @@ impl Tensor {
     pub fn to_text(&self) -> Result<String> {
         Ok(Shown::of(self, DIGITS)?.to_string())
     }
+
+    /// The same with commas, as NumPy's `repr` has it between `array(` and `)`.
+    #[doc(hidden)]
+    pub fn to_repr(&self) -> Result<String> {
+        Ok(Shown { is_repr: true, ..Shown::of(self, DIGITS)? }.to_string())
+    }
 }
 
 impl fmt::Display for Shown {
@@ -42,6 +48,7 @@ struct Shown {
     /// Each axis's extent as shown, and where entries are left out.
     axes: Vec<(usize, Option<usize>)>,
     cells: Vec<String>,
+    is_repr: bool,
 }
 
 impl Shown {
@@ -75,33 +82,35 @@ impl Shown {
         let (axes, values) =
             (axes.collect(), Scalar::decode(tensor.dtype, &bytes).collect::<Vec<_>>());
         let mut cells = match tensor.dtype {
-            DType::Bool => values
-                .iter()
-                .map(|it| ["False", "True"][usize::from(it.to_f64() != 0.0)].into())
-                .collect(),
+            DType::Bool => {
+                let words = ["False", if tensor.rank() == 0 { "True" } else { " True" }];
+                values.iter().map(|it| words[usize::from(it.to_f64() != 0.0)].into()).collect()
+            }
             dtype if dtype.is_float() => floats(&values, dtype, digits, tensor.rank() == 0),
             _ => values.iter().map(Scalar::to_string).collect(),
         };
         let width = cells.iter().map(String::len).max().unwrap_or(0);
         cells.iter_mut().for_each(|cell| *cell = format!("{cell:>width$}"));
-        Ok(Self { axes, cells })
+        Ok(Self { axes, cells, is_repr: false })
     }
 
     fn write(&self, f: &mut fmt::Formatter<'_>, axis: usize, cells: &[String]) -> fmt::Result {
         let Some(&(extent, gap)) = self.axes.get(axis) else { return f.write_str(&cells[0]) };
-        let (below, indent) = (self.axes.len() - axis - 1, " ".repeat(axis + 1));
+        let (comma, margin) = if self.is_repr { (",", "array(".len()) } else { ("", 0) };
+        let (below, indent) = (self.axes.len() - axis - 1, " ".repeat(margin + axis + 1));
+        let room = LINE_WIDTH - (axis + 1) - usize::from(self.is_repr);
         let mut parts: Vec<_> = cells.chunks(cells.len() / extent).map(Some).collect();
         gap.into_iter().for_each(|at| parts.insert(at, None));
         f.write_str("[")?;
         let mut column = indent.len();
         for (n, part) in parts.into_iter().enumerate() {
             let width = part.map_or(3, |cells| cells[0].len());
-            if n > 0 && (below > 0 || column + 1 + width > LINE_WIDTH - indent.len()) {
-                write!(f, "{}{indent}", "\n".repeat(below.max(1)))?;
+            if n > 0 && (below > 0 || column + comma.len() + 1 + width > room) {
+                write!(f, "{comma}{}{indent}", "\n".repeat(below.max(1)))?;
                 column = indent.len();
             } else if n > 0 {
-                f.write_str(" ")?;
-                column += 1;
+                write!(f, "{comma} ")?;
+                column += comma.len() + 1;
             }
             match part {
                 Some(cells) => self.write(f, axis + 1, cells)?,
@@ -133,7 +142,13 @@ fn floats(values: &[Scalar], dtype: DType, digits: usize, alone: bool) -> Vec<St
     let sizes =
         || values.iter().map(|it| it.to_f64().abs()).filter(|it| it.is_finite() && *it > 0.0);
     let (least, most) = (sizes().fold(f64::MAX, f64::min), sizes().fold(0.0, f64::max));
-    let scientific = most >= 1e8 || least < 1e-4 || most / least > 1e3;
+    // Beyond the digits that a dtype has, zeros before the point would be made up.
+    let cutoff = match dtype {
+        DType::F64 => 1e8,
+        DType::F32 => 1e6,
+        _ => 1e3,
+    };
+    let scientific = most >= cutoff || least < 1e-4 || most / least > 1e3;
     let split = |value: &Scalar| {
         let x = value.to_f64();
         let text = |n: usize| if scientific { format!("{x:.n$e}") } else { format!("{x:.n$}") };
@@ -152,11 +167,18 @@ fn floats(values: &[Scalar], dtype: DType, digits: usize, alone: bool) -> Vec<St
     let parts: Vec<_> = values.iter().map(split).collect();
     let least_width = usize::from(alone && !scientific);
     let width = parts.iter().map(|part| part.1.len()).fold(least_width, usize::max);
-    let cell = |(value, (whole, fraction, exponent)): (&Scalar, _)| match value.to_f64() {
-        x if !x.is_finite() => x.to_string().to_lowercase(),
-        _ if scientific => format!("{whole}.{fraction:0<width$}e{exponent:+03}"),
-        _ if alone => format!("{whole}.{fraction:0<width$}"),
-        _ => format!("{whole}.{fraction:<width$}"),
-    };
+    let cell =
+        |(value, (whole, fraction, exponent)): (&Scalar, (_, String, _))| match value.to_f64() {
+            x if !x.is_finite() => x.to_string().to_lowercase(),
+            // The digits that align it are the number's own, and not zeros.
+            x if scientific && fraction.len() < width => {
+                let text = format!("{x:.width$e}");
+                let (number, exponent) = text.split_once('e').unwrap_or((&text, "0"));
+                format!("{number}e{:+03}", exponent.parse().unwrap_or(0i32))
+            }
+            _ if scientific => format!("{whole}.{fraction}e{exponent:+03}"),
+            _ if alone => format!("{whole}.{fraction:0<width$}"),
+            _ => format!("{whole}.{fraction:<width$}"),
+        };
     values.iter().zip(parts).map(cell).collect()
 }
