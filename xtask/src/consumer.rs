@@ -2,16 +2,17 @@
 //!
 //! Inside the workspace a missing file, feature or version requirement goes unnoticed. So small
 //! projects are built and run in a temporary folder, and the command line is installed there: once
-//! from the packages that would be published, and once from a git URL, which sees only `HEAD`.
+//! from the packages that would be published, and once from a git URL, which sees only `HEAD`. The
+//! Python package is installed there too, from its source and from a wheel.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::shell::{self, command, root};
-use crate::workspace;
+use crate::{python, workspace};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
@@ -60,7 +61,26 @@ pub(crate) fn run() -> Result<()> {
     let path = root().to_string_lossy().replace('\\', "/");
     let url = format!("file:///{}", path.trim_start_matches('/'));
     try_projects(&git, &format!("git = {url:?}"))?;
-    try_install(&git, &["--git", &url, "ndkeel-cli"])
+    try_install(&git, &["--git", &url, "ndkeel-cli"])?;
+    try_python(scratch.path())
+}
+
+fn try_python(folder: &Path) -> Result<()> {
+    let check = |environment: &str, source: &Path, options: &[&str]| -> Result<PathBuf> {
+        let python = python::environment(&folder.join(environment))?;
+        shell::run(python::pip(&python, "install").args(options).arg(source))?;
+        let mut program = Command::new(&python);
+        shell::run(
+            program.arg("-I").arg(root().join("xtask/consumers/arrays.py")).current_dir(folder),
+        )?;
+        Ok(python)
+    };
+    let python = check("from-source", &python::folder(), &[])?;
+    let wheels = folder.join("wheels");
+    shell::run(python::pip(&python, "wheel --wheel-dir").arg(&wheels).arg(python::folder()))?;
+    let wheel = fs::read_dir(wheels)?.next().context("pip made no wheel")??.path();
+    ensure!(wheel.to_string_lossy().contains("-abi3-"), "{} is not abi3", wheel.display());
+    check("from-wheel", &wheel, &["--no-index"]).map(drop)
 }
 
 /// Unpacks every package into `folder`, and makes cargo take them there for the registry's.

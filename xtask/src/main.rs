@@ -16,6 +16,7 @@ mod models;
 mod msrv;
 mod neon;
 mod onnx;
+mod python;
 mod ranks;
 mod semver;
 mod shaders;
@@ -60,6 +61,8 @@ enum Command {
     Neon(neon::Options),
     /// Run the ONNX standard's node cases on the CPU and a GPU
     Onnx(onnx::Options),
+    /// Build the Python package, and run its tests, the array standard's suite or its benchmarks
+    Python(python::Options),
     /// Check collectives and training over MPI, with 1, 2 and 4 processes
     Ranks(ranks::Options),
     /// Check the public API against an earlier commit, with cargo-semver-checks
@@ -91,6 +94,7 @@ fn main() -> ExitCode {
         Command::Msrv(options) => msrv::run(&options),
         Command::Neon(options) => neon::run(&options),
         Command::Onnx(options) => onnx::run(&options),
+        Command::Python(options) => python::run(&options),
         Command::Ranks(options) => ranks::run(&options),
         Command::Semver(options) => semver::run(&options),
         Command::Shaders(options) => shaders::run(&options),

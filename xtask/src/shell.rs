@@ -13,8 +13,15 @@ pub(crate) fn root() -> &'static Path {
 /// A program and its arguments, split at spaces. Add paths and users' text with `arg`.
 pub(crate) fn command(line: &str) -> Command {
     let mut words = line.split_whitespace();
-    let mut command = Command::new(words.next().expect("a command line names a program"));
-    command.args(words).current_dir(root());
+    let mut command = program(Path::new(words.next().expect("a command line names a program")));
+    command.args(words);
+    command
+}
+
+/// A program with no arguments yet.
+pub(crate) fn program(path: &Path) -> Command {
+    let mut command = Command::new(path);
+    command.current_dir(root());
     // `cargo run` describes xtask's own package in these. Build scripts watch some of them, so
     // passing them on would rebuild what a plain `cargo` has just built.
     for (name, _) in std::env::vars_os() {
