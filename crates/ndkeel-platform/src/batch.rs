@@ -3,11 +3,11 @@
 use std::time::Duration;
 use std::{fmt, ops::Range};
 
-use ahash::AHashMap;
+use ahash::{AHashMap, AHashSet};
 use ndkeel_core::{Error, Result, ensure};
 use ndkeel_memory::BorrowSet;
 use ndkeel_ops::Op;
-use ndkeel_surface::{Array, Graph, Job, Planner, Schedule};
+use ndkeel_surface::{Array, Graph, Job, Node, Planner, Schedule, Value};
 
 use crate::executor::{Route, guarded};
 use crate::{Compiled, Executor, Explanation, Invocation, Launch, Stage};
@@ -40,8 +40,10 @@ pub struct Batch {
 impl Batch {
     pub(crate) fn new(executor: Executor, mut graph: Graph, apart: &[usize]) -> Result<Self> {
         let (mut chosen, mut apart) = (AHashMap::new(), apart.to_vec());
+        let gains = if graph.context().is_host() { Vec::new() } else { gains_from_plan(&graph) };
         for (n, job) in graph.jobs()?.enumerate().filter(|(_, job)| !executor.is_plain(job)) {
-            let route = executor.route(&job).map_err(|error| blame(error, Some(n), &job))?;
+            let route = executor.route_in_plan(&job, gains.get(n) == Some(&true));
+            let route = route.map_err(|error| blame(error, Some(n), &job))?;
             apart.extend((!route.is_builtin()).then_some(n));
             chosen.insert(n, route);
         }
@@ -81,6 +83,17 @@ impl Batch {
     /// block, fail it before anything has changed. After a later failure, each block that it writes holds old values, new ones or a mix, and one that had never
     /// been written still counts as unwritten. The batch can be launched again.
     pub fn launch(&mut self) -> Result<()> {
+        self.start(true)
+    }
+
+    /// As [`launch`](Self::launch), but a device may hold the jobs back until something is read or
+    /// launched, so that all of it is one submission.
+    pub fn enqueue(&mut self) -> Result<()> {
+        self.start(false)
+    }
+
+    #[inline]
+    fn start(&mut self, submit: bool) -> Result<()> {
         let _span = tracing::debug_span!("launch", jobs = self.schedule.len()).entered();
         self.update()?;
         let Self { executor, schedule, routes, .. } = self;
@@ -108,7 +121,9 @@ impl Batch {
                 outcome.map_err(|error| blame(error, schedule.origin(n), &job))?;
             }
         }
-        executor.backend().submit()?;
+        if submit {
+            executor.backend().submit()?;
+        }
         borrow.commit();
         Ok(())
     }
@@ -185,7 +200,7 @@ impl Batch {
         let job = self.schedule.job(n);
         if self.routes.contains_key(&n) || !self.executor.is_plain(&job) {
             let was_builtin = self.routes.get(&n).is_none_or(Route::is_builtin);
-            let route = self.executor.route(&job);
+            let route = self.executor.route_in_plan(&job, was_builtin);
             let route = route.map_err(|error| blame(error, self.schedule.origin(n), &job))?;
             self.stale |= route.is_builtin() != was_builtin;
             self.routes.insert(n, route);
@@ -229,6 +244,17 @@ impl Batch {
         self.stale = false;
         Ok(())
     }
+}
+
+/// For each job, whether it follows parameters or has an elementwise job's result as its first input.
+fn gains_from_plan(graph: &Graph) -> Vec<bool> {
+    let mut results = AHashSet::<Value>::new();
+    let gains = |node: &Node| {
+        let is_fed = node.inputs().first().is_some_and(|input| results.contains(input));
+        results.extend(node.outputs().iter().filter(|_| node.action().is_elementwise()));
+        is_fed || node.is_free()
+    };
+    graph.nodes().iter().filter(|node| !node.is_view()).map(gains).collect()
 }
 
 #[cold]

@@ -213,6 +213,11 @@ impl Executor {
 
     /// Asks the helpers in turn, then the backend, then the host.
     pub(crate) fn route(&self, job: &Job<'_>) -> Result<Route> {
+        self.route_in_plan(job, false)
+    }
+
+    /// The same, but for the helpers that [yield](crate::Helper::yields_to_plans) if the plan `gains`.
+    pub(crate) fn route_in_plan(&self, job: &Job<'_>, gains: bool) -> Result<Route> {
         let (op, device) = (job.op(), self.backend.context().device());
         let custom = job.action() == Action::Custom;
         if custom {
@@ -225,8 +230,14 @@ impl Executor {
         let helpers =
             self.registry.candidates(op, device.engine()).filter(|_| job.action() != Action::Chain);
         for helper in helpers.iter().flat_map(|it| it.iter()) {
-            let off = self.registry.is_off(op, helper);
-            match if off { Err("turned off".into()) } else { helper.usable(job)? } {
+            let verdict = if self.registry.is_off(op, helper) {
+                Err("turned off".into())
+            } else if gains && helper.helper.yields_to_plans() {
+                Err("the built-in kernel can be fused and resized".into())
+            } else {
+                helper.usable(job)?
+            };
+            match verdict {
                 Ok(()) => return Ok(Route { runner: Runner::Helper(helper.clone()), declined }),
                 Err(reason) => declined.push((helper.name().into(), reason)),
             }

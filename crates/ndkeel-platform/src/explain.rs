@@ -26,7 +26,7 @@ pub struct JobReport {
     pub by_helper: bool,
     /// Whether it runs on the host because the device cannot.
     pub falls_back: bool,
-    /// Whether it may run as the last step of a product.
+    /// Whether it may run as the last step of a product, or on a device of a reduction or a norm.
     pub is_epilogue: bool,
     /// Each helper or device that was passed over, with its reason.
     pub declined: Vec<(String, String)>,
@@ -104,7 +104,7 @@ impl fmt::Display for JobReport {
         let by = if self.by_helper { "helper" } else { "kernel" };
         write!(f, "wave {wave}  {device}  {text}  {by} {kernel}")?;
         f.write_str(if self.falls_back { "  (host fallback)" } else { "" })?;
-        f.write_str(if self.is_epilogue { "  (last step of a product)" } else { "" })?;
+        f.write_str(if self.is_epilogue { "  (last step of the job before)" } else { "" })?;
         self.declined.iter().try_for_each(|(who, why)| write!(f, "\n    {who} declined: {why}"))
     }
 }

@@ -22,6 +22,12 @@ pub trait Helper: Send + Sync + 'static {
 
     /// Runs a job that it found usable. An error or a panic fails the launch.
     fn invoke(&self, call: &mut Invocation<'_>) -> Result<()>;
+
+    /// Whether it leaves to the built-in kernel those jobs of a plan that follow parameters or that
+    /// an elementwise job feeds. That suits a helper which gains less than fusion and replay do.
+    fn yields_to_plans(&self) -> bool {
+        false
+    }
 }
 
 /// How one helper has fared for one op.

@@ -2,6 +2,7 @@
 
 use std::{fmt, ops::Range};
 
+use ndkeel_core::SharedLayout;
 use ndkeel_ops::random::Key;
 use ndkeel_surface::{Job, Schedule};
 use smallvec::SmallVec;
@@ -46,12 +47,29 @@ impl<'a> Stage<'a> {
         })
     }
 
-    /// A job of the next wave that may run as the last step of the `n`-th, a matmul, linear or
-    /// conv2d, instead of in its own place. It is elementwise, its one output is exactly that job's
-    /// contiguous output and one of its inputs, and its other inputs are ready.
+    /// A job of the next wave that may run as the last step of the `n`-th, instead of in its own
+    /// place. The `n`-th is a matmul, linear or conv2d, or on a device a reduction, softmax or norm.
+    /// The other is elementwise, its one output is exactly that job's contiguous output and one of its
+    /// inputs, and its other inputs are ready.
     pub fn epilogue(self, n: usize) -> Option<usize> {
         let epilogue = self.schedule.epilogue(self.start + n)?;
         (epilogue < self.end).then(|| epilogue - self.start)
+    }
+
+    /// A job of the wave before, on a device, that may run as the first step of the `n`-th instead of
+    /// in its own place. It is elementwise or an RMS norm, and its one result is that job's first
+    /// input. All who read that result have this prologue, and either all run it or none does.
+    pub fn prologue(self, n: usize) -> Option<usize> {
+        let first = self.schedule.prologue(self.start + n)?;
+        let wave = self.schedule.wave(self.schedule.wave_of(self.start + n));
+        let mut beyond = self.end.min(wave.end)..wave.end;
+        let is_whole = beyond.all(|other| self.schedule.prologue(other) != Some(first));
+        first.checked_sub(self.start).filter(|_| is_whole)
+    }
+
+    /// The layouts of the `n`-th job's arrays in terms of the parameters, outputs first.
+    pub fn free_layouts(self, n: usize) -> impl Iterator<Item = SharedLayout> + 'a {
+        self.schedule.free_layouts(self.start + n)
     }
 
     /// Whether the `n`-th job follows parameters, and so is likely to change between launches.

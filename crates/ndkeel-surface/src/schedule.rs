@@ -3,7 +3,7 @@
 use std::{fmt, ops::Range, sync::Arc};
 
 use ahash::AHashMap;
-use ndkeel_core::{Layout, Point, Result};
+use ndkeel_core::{Layout, Point, Result, SharedLayout};
 use ndkeel_memory::{Access, Block};
 use ndkeel_ops::Op;
 
@@ -27,6 +27,7 @@ pub struct Schedule {
     order: Vec<u32>,
     places: Vec<usize>,
     wave_ends: Vec<usize>,
+    prologues: AHashMap<usize, usize>,
     epilogues: AHashMap<usize, usize>,
     accesses: Vec<(usize, Access)>,
     free: Free,
@@ -42,7 +43,7 @@ impl Schedule {
         graph: Graph,
         order: Vec<u32>,
         wave_ends: Vec<usize>,
-        epilogues: AHashMap<usize, usize>,
+        [prologues, epilogues]: [AHashMap<usize, usize>; 2],
         accesses: Vec<(usize, Access)>,
         totals: Totals,
     ) -> Result<Self> {
@@ -55,6 +56,7 @@ impl Schedule {
             order,
             places,
             wave_ends,
+            prologues,
             epilogues,
             accesses,
             free,
@@ -144,6 +146,19 @@ impl Schedule {
     #[doc(hidden)]
     pub fn epilogue(&self, n: usize) -> Option<usize> {
         self.epilogues.get(&n).copied()
+    }
+
+    /// A job of the wave before that may run as the first step of the `n`-th instead. Its one result
+    /// is that job's first input, only jobs with this prologue read it, and its inputs still hold.
+    #[doc(hidden)]
+    pub fn prologue(&self, n: usize) -> Option<usize> {
+        self.prologues.get(&n).copied()
+    }
+
+    /// The layouts of the `n`-th job's arrays in terms of the parameters, outputs first.
+    #[doc(hidden)]
+    pub fn free_layouts(&self, n: usize) -> impl Iterator<Item = SharedLayout> {
+        self.node(n).operands.iter().map(|&value| self.graph.layout(value))
     }
 
     /// Whether the `n`-th job follows parameters.

@@ -62,6 +62,12 @@ impl Plan {
         self.run("launching a plan", Batch::launch)
     }
 
+    /// As [`launch`](Self::launch), but a GPU may not start until the next read, launch or
+    /// `synchronize`. A launch and the read of its result are then one submission.
+    pub fn enqueue(&self) -> Result<()> {
+        self.run("launching a plan", Batch::enqueue)
+    }
+
     /// Makes later launches use `new` wherever the recorded ops used `recorded` or a view of it.
     /// Both have one dtype, shape and strides, and neither follows a parameter. Bindings take effect
     /// together, so two tensors can change places. To change only the values, [`Tensor::write`] is

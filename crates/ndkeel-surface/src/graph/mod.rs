@@ -130,6 +130,11 @@ impl Node {
         self.op.family() == Family::View
     }
 
+    /// Whether an operand or an argument follows parameters.
+    pub fn is_free(&self) -> bool {
+        self.free
+    }
+
     /// Whether it overwrites memory that had values, which orders it with every use of that memory.
     pub fn is_effect(&self) -> bool {
         self.effect

@@ -1,4 +1,5 @@
-//! Lets an elementwise job become the last step of the product before it.
+//! Lets an elementwise job become the last step of the product before it, or on a device of the
+//! reduction or norm.
 //!
 //! The product writes straight to the elementwise job's output, and that job then works in place.
 //! This spares an intermediate on any backend. One that wants to can go further, and apply the job
@@ -9,6 +10,12 @@ use ndkeel_ops::Action;
 
 use super::usage::Usage;
 use crate::Graph;
+
+/// Whether it merges the terms of one input's rows.
+pub(super) fn is_fold(action: Action) -> bool {
+    use Action::{LayerNorm, Reduce, RmsNorm, Softmax};
+    matches!(action, Reduce { .. } | Softmax { .. } | LayerNorm { .. } | RmsNorm { .. })
+}
 
 /// Gives each job that may now be a last step, with its product.
 pub(super) fn redirect(graph: &mut Graph, usage: &[Usage]) -> AHashMap<usize, usize> {
@@ -22,7 +29,8 @@ pub(super) fn redirect(graph: &mut Graph, usage: &[Usage]) -> AHashMap<usize, us
                 | Action::IntegerLinear
                 | Action::Conv2d { .. }
         );
-        if product && !node.apart && usage[graph.buffer(node.operands[0])].intermediate {
+        let leads = product || !graph.context.is_host() && is_fold(node.action);
+        if leads && !node.apart && usage[graph.buffer(node.operands[0])].intermediate {
             products.insert(graph.buffer(node.operands[0]), n);
         }
     }

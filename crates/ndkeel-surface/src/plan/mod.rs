@@ -3,6 +3,7 @@
 mod arena;
 mod epilogue;
 mod fusion;
+mod prologue;
 mod unused;
 mod usage;
 mod waves;
@@ -63,7 +64,10 @@ impl<'a> Planner<'a> {
         if self.fused_arrays > 0 {
             heads = epilogue::redirect(&mut graph, &usage);
         }
-        let waves = waves::assign(&graph, &usage, heads);
+        let mut waves = waves::assign(&graph, &usage, heads);
+        if self.fused_arrays > 0 && !graph.context.is_host() {
+            prologue::offer(&graph, &usage, &mut waves);
+        }
         let accesses = accesses.into_iter().filter(|it| !usage[it.0].intermediate);
         let mut accesses: Vec<_> = accesses.collect();
         let arena_bytes = arena::share(&mut graph, &waves.lives, &mut accesses)?;
@@ -71,6 +75,7 @@ impl<'a> Planner<'a> {
         // Blocks already have ids that are never reused.
         let id = graph.context.block(0)?.id();
         let totals = Totals { id, recorded, dropped, draws: draws.into(), arena_bytes };
-        Schedule::new(graph, waves.order, waves.ends, waves.epilogues, accesses, totals)
+        let steps = [waves.prologues, waves.epilogues];
+        Schedule::new(graph, waves.order, waves.ends, steps, accesses, totals)
     }
 }

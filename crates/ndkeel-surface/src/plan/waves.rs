@@ -23,6 +23,8 @@ pub(super) struct Waves {
     pub(super) ends: Vec<usize>,
     /// The last step of each product that has one, by their places in `order`.
     pub(super) epilogues: AHashMap<usize, usize>,
+    /// The same for first steps, which a later pass finds.
+    pub(super) prologues: AHashMap<usize, usize>,
     pub(super) lives: Vec<Life>,
 }
 
@@ -91,7 +93,8 @@ pub(super) fn assign(graph: &Graph, usage: &[Usage], mut heads: AHashMap<usize, 
         next[key(n)] += 1;
     }
     let epilogues = heads.into_iter().map(|(last, head)| (places[head], places[last])).collect();
-    Waves { order, ends: next.into_iter().skip(1).step_by(2).collect(), epilogues, lives }
+    let ends = next.into_iter().skip(1).step_by(2).collect();
+    Waves { order, ends, epilogues, prologues: AHashMap::default(), lives }
 }
 
 /// Shows `visit` the memory that a value may touch. For a free one, that is all of its block.
