@@ -66,6 +66,9 @@ fn ndkeel(driver: Option<&Path>) -> Command {
         // Loaders before version 1.3.207 know only the second name.
         ndkeel.env("VK_DRIVER_FILES", driver).env("VK_ICD_FILENAMES", driver);
         ndkeel.env("WGPU_BACKEND", "vulkan");
+    } else if std::env::var_os("WGPU_BACKEND").is_none() {
+        // OpenGL's adapters are listed only when it is named.
+        ndkeel.env("WGPU_BACKEND", "vulkan,metal,dx12,gl");
     }
     ndkeel
 }

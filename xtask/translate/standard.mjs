@@ -29,8 +29,8 @@ const folder = process.argv[2];
 let [count, failed] = [0, 0];
 for (const path of readdirSync(folder).map((file) => join(folder, file))) {
     const source = readFileSync(path, 'utf8');
-    // float64 is an extension of wgpu's own.
-    if (!source.startsWith('enable wgpu_f64')) {
+    // float64 and cooperative matrices are extensions of wgpu's own.
+    if (!source.startsWith('enable wgpu_')) {
         const found = await errors(source);
         found.forEach((error) => console.error(`${path}:${error}`));
         [count, failed] = [count + 1, failed + Math.min(found.length, 1)];

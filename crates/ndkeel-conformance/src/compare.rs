@@ -11,14 +11,16 @@ pub(crate) struct Precision {
     ulps: f64,
     /// Whether it may take subnormal numbers for zero.
     flushes: bool,
+    /// Whether it may round quantised weights to float16 in a product of many rows.
+    pub(crate) rounds_weights: bool,
 }
 
 impl Precision {
     pub(crate) fn of(engine: Engine) -> Self {
         match engine {
-            Engine::Cpu => Self { ulps: 4.0, flushes: false },
+            Engine::Cpu => Self { ulps: 4.0, flushes: false, rounds_weights: false },
             // Shading languages allow their division, roots and exponentials several ULP each.
-            _ => Self { ulps: 32.0, flushes: true },
+            _ => Self { ulps: 32.0, flushes: true, rounds_weights: true },
         }
     }
 

@@ -90,13 +90,26 @@ impl fmt::Display for AdapterInfo {
 /// last.
 ///
 /// wgpu's environment variables apply. `WGPU_BACKEND` and `WGPU_ADAPTER_NAME` narrow the list, and
-/// `WGPU_POWER_PREF=low` puts integrated GPUs first.
+/// `WGPU_POWER_PREF=low` puts integrated GPUs first. OpenGL's adapters are listed only if
+/// `WGPU_BACKEND` names `gl`, or if there is no other.
 pub fn adapters() -> Vec<AdapterInfo> {
-    enumerate().into_iter().map(|(info, _)| info).collect()
+    enumerate(false).into_iter().map(|(info, _)| info).collect()
 }
 
-fn enumerate() -> Vec<(AdapterInfo, wgpu::Adapter)> {
+/// Starting OpenGL is slow, and Mesa then exports its LLVM to the whole process, which crashes any
+/// library that brings its own. So that happens only when it is wanted, or needed.
+fn enumerate(wants_gl: bool) -> Vec<(AdapterInfo, wgpu::Adapter)> {
+    use wgpu::Backends;
+    if let Some(named) = Backends::from_env().or(wants_gl.then(Backends::all)) {
+        return enumerate_on(named);
+    }
+    let listed = enumerate_on(Backends::all() - Backends::GL);
+    if listed.is_empty() { enumerate_on(Backends::GL) } else { listed }
+}
+
+fn enumerate_on(backends: wgpu::Backends) -> Vec<(AdapterInfo, wgpu::Adapter)> {
     let mut descriptor = wgpu::InstanceDescriptor::new_without_display_handle_from_env();
+    descriptor.backends = backends;
     // Debug builds would otherwise load validation layers, and every build would compile a shader
     // to check indirect dispatches, of which there are none.
     descriptor.flags = wgpu::InstanceFlags::empty().with_env();
@@ -141,7 +154,8 @@ pub(crate) struct Choice {
 impl Choice {
     /// The best adapter that meets them.
     pub(crate) fn find(&self) -> Result<(AdapterInfo, wgpu::Adapter)> {
-        let mut listed = enumerate();
+        let wants_gl = self.backend.as_ref().is_some_and(|api| api.eq_ignore_ascii_case("gl"));
+        let mut listed = enumerate(wants_gl);
         if let Some(position) = listed.iter().position(|(info, _)| self.admits(info)) {
             return Ok(listed.swap_remove(position));
         }

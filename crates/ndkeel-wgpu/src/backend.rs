@@ -16,6 +16,7 @@ use crate::commands::HelperCommands;
 use crate::device::Driver;
 use crate::jobs::Jobs;
 use crate::kernels;
+use crate::lower::Tuner;
 use crate::lowerings::Method;
 use crate::options::{Capabilities, Options};
 use crate::program::GpuProgram;
@@ -46,6 +47,12 @@ impl GpuBackend {
     /// What its kernels may use of the adapter.
     pub fn capabilities(&self) -> Capabilities {
         self.driver().capabilities
+    }
+
+    /// Whether float16 and quantised products run on cooperative matrices: the adapter has them, and
+    /// they gave the right answers for small products. The first call may run that check.
+    pub fn uses_cooperative_matrices(&self) -> Result<bool> {
+        Ok(self.jobs.tuner().matrices()?.is_some())
     }
 
     /// The wgpu device.

@@ -33,6 +33,8 @@ mod options;
 mod program;
 mod sharing;
 mod subgroups;
+mod trial;
+mod tuning;
 mod wgsl;
 
 pub use adapter::{AdapterInfo, AdapterKind, adapters};

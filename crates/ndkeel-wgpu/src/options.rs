@@ -1,8 +1,11 @@
 //! Which device to open, and how much of it to use.
 
+use std::path::PathBuf;
+
 use ndkeel_core::{Result, ensure, error};
 
 use crate::adapter::{AdapterInfo, Choice, LEAST_STORAGE_BUFFERS};
+use crate::lower::Matrices;
 
 /// Kernels address bytes with 32 bits, and some drivers treat those as signed.
 const LARGEST_BINDING: u64 = 2 << 30;
@@ -20,6 +23,16 @@ const SHARED_BLOCK: u64 = 4 << 20;
 /// A float64 gets to and from its bits only through a 64-bit integer.
 const FLOAT64: wgpu::Features = wgpu::Features::SHADER_F64.union(wgpu::Features::SHADER_INT64);
 
+/// What kernels on cooperative matrices need.
+const MATRICES: wgpu::Features = (wgpu::Features::EXPERIMENTAL_COOPERATIVE_MATRIX)
+    .union(wgpu::Features::SHADER_F16)
+    .union(wgpu::Features::SUBGROUP);
+/// The workgroup memory of their largest tile, rounded up.
+const MATRIX_MEMORY: u32 = 32 << 10;
+
+/// Names the folder of the caches, or turns them off if it is empty.
+const CACHE_VARIABLE: &str = "NDKEEL_CACHE_DIR";
+
 /// How to make a [`GpuBackend`](crate::GpuBackend). The default is the best adapter, with all that
 /// it offers.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +44,9 @@ pub struct Options {
     unshared: bool,
     max_binding: Option<usize>,
     max_workgroups: Option<u32>,
+    plain_tiles: bool,
+    /// The folder or its absence, if one of them was asked for.
+    cache: Option<Option<PathBuf>>,
 }
 
 impl Options {
@@ -96,6 +112,19 @@ impl Options {
         self
     }
 
+    /// Leaves the adapter's cooperative matrices unused. wgpu calls them experimental.
+    pub fn without_cooperative_matrices(mut self) -> Self {
+        self.plain_tiles = true;
+        self
+    }
+
+    /// Keeps timed tile sizes and compiled pipelines in this folder, or with `None` nowhere. The
+    /// default is the variable `NDKEEL_CACHE_DIR`, or else `ndkeel` among the user's caches.
+    pub fn cache(mut self, folder: Option<PathBuf>) -> Self {
+        self.cache = Some(folder);
+        self
+    }
+
     pub(crate) fn open(self) -> Result<Opened> {
         let binding = self.max_binding.unwrap_or(usize::MAX);
         ensure!(
@@ -109,8 +138,11 @@ impl Options {
             "a dispatch needs at least one workgroup"
         );
         let owned = self.shared.is_none();
-        let (adapter, device, queue) = match self.shared.clone() {
-            Some((device, queue)) => (AdapterInfo::new(0, device.adapter_info()), device, queue),
+        let (adapter, device, queue, matrices) = match self.shared.clone() {
+            // Only an adapter says which matrices there are, and a device does not lead to it.
+            Some((device, queue)) => {
+                (AdapterInfo::new(0, device.adapter_info()), device, queue, None)
+            }
             None => self.request()?,
         };
 
@@ -139,9 +171,18 @@ impl Options {
             // naga cannot write that conversion for any other API.
             float64: features.contains(FLOAT64) && adapter.backend() == "vulkan",
             subgroups: features.contains(wgpu::Features::SUBGROUP),
+            // Metal and OpenGL have no such instruction, and naga would spell it out.
+            integer_dots: !self.portable && matches!(adapter.backend(), "vulkan" | "dx12"),
+            cooperative_matrices: matrices.map(|it| it.side),
             timestamps: features.contains(wgpu::Features::TIMESTAMP_QUERY),
         };
+        let cache = self.cache.unwrap_or_else(|| match std::env::var_os(CACHE_VARIABLE) {
+            Some(folder) => (!folder.is_empty()).then(|| folder.into()),
+            None => dirs::cache_dir().map(|caches| caches.join("ndkeel")),
+        });
         Ok(Opened {
+            matrices,
+            cache,
             adapter,
             device,
             queue,
@@ -151,7 +192,8 @@ impl Options {
         })
     }
 
-    fn request(&self) -> Result<(AdapterInfo, wgpu::Device, wgpu::Queue)> {
+    #[allow(unsafe_code)]
+    fn request(&self) -> Result<(AdapterInfo, wgpu::Device, wgpu::Queue, Option<Matrices>)> {
         use wgpu::Features;
         let (info, adapter) = self.choice.find()?;
         let mut descriptor = wgpu::DeviceDescriptor {
@@ -166,13 +208,41 @@ impl Options {
             let defaults = wgpu::Limits::defaults();
             descriptor.required_limits = defaults.or_worse_values_from(&adapter.limits());
         } else {
-            let useful = FLOAT64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY;
+            let useful =
+                FLOAT64 | Features::SUBGROUP | Features::TIMESTAMP_QUERY | Features::PIPELINE_CACHE;
             descriptor.required_features = adapter.features() & useful;
+        }
+        let matrices = matrices_of(&adapter).filter(|_| !self.portable && !self.plain_tiles);
+        if matrices.is_some() {
+            descriptor.required_features |= MATRICES;
+            // SAFETY: this accepts that the feature may have faults. Only the built-in kernels use it,
+            // on workgroup memory at places that their sizes fix, and it is checked before they do.
+            descriptor.experimental_features = unsafe { wgpu::ExperimentalFeatures::enabled() };
         }
         let (device, queue) = pollster::block_on(adapter.request_device(&descriptor))
             .map_err(|why| error!(NoDevice, "{info} cannot be opened: {why}"))?;
-        Ok((info, device, queue))
+        Ok((info, device, queue, matrices))
     }
+}
+
+/// The largest square matrices of float16 with sums in float32 that the kernels can use.
+fn matrices_of(adapter: &wgpu::Adapter) -> Option<Matrices> {
+    use wgpu::CooperativeScalarType::{F16, F32};
+    let (info, offered) = (adapter.get_info(), adapter.cooperative_matrix_properties());
+    let is_offered = |&side: &u32| {
+        let shape = |it: &wgpu::CooperativeMatrixProperties| [it.m_size, it.n_size, it.k_size];
+        offered.iter().any(|it| shape(it) == [side; 3] && (it.ab_type, it.cr_type) == (F16, F32))
+    };
+    // Where a driver may choose: Apple's have 32 lanes, AMD's usually 64, and Intel's 16.
+    let subgroup = match (info.subgroup_min_size, info.subgroup_max_size) {
+        _ if info.backend == wgpu::Backend::Metal => 32,
+        (least, most) if least == most || least >= 32 => most.clamp(8, 64),
+        _ => 16,
+    };
+    let is_able = adapter.features().contains(MATRICES)
+        && adapter.limits().max_compute_workgroup_storage_size >= MATRIX_MEMORY;
+    let side = [16, 8].into_iter().find(is_offered).filter(|_| is_able)?;
+    Some(Matrices { side: side as usize, subgroup: subgroup as usize })
 }
 
 pub(crate) struct Opened {
@@ -180,6 +250,9 @@ pub(crate) struct Opened {
     pub(crate) device: wgpu::Device,
     pub(crate) queue: wgpu::Queue,
     pub(crate) capabilities: Capabilities,
+    /// Those that the adapter offers, which have yet to be checked.
+    pub(crate) matrices: Option<Matrices>,
+    pub(crate) cache: Option<PathBuf>,
     /// Whether the device's callbacks are ours to set.
     pub(crate) owned: bool,
     pub(crate) shares_dispatches: bool,
@@ -199,6 +272,11 @@ pub struct Capabilities {
     pub float64: bool,
     /// Whether shaders have subgroup operations.
     pub subgroups: bool,
+    /// Whether products with quantised weights round their other factor to bytes, for `dot4I8Packed`.
+    pub integer_dots: bool,
+    /// The side of the cooperative matrices that the adapter offers. They are used only if
+    /// [they prove right](crate::GpuBackend::uses_cooperative_matrices).
+    pub cooperative_matrices: Option<usize>,
     /// Whether the device can time its own work.
     pub timestamps: bool,
 }

@@ -65,6 +65,10 @@ impl Helper for SubgroupReductions {
         }
     }
 
+    fn yields_to_plans(&self) -> bool {
+        true
+    }
+
     fn invoke(&self, call: &mut Invocation<'_>) -> Result<()> {
         self.0.enqueue(Method::Subgroups, call.job(), Key::default())
     }

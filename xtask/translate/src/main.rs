@@ -36,15 +36,19 @@ fn translate(source: &str, float64: bool) -> Result<()> {
     let module = naga::front::wgsl::parse_str(source).map_err(|it| it.emit_to_string(source))?;
     let mut capabilities = Capabilities::SUBGROUP;
     capabilities.set(Capabilities::FLOAT64 | Capabilities::SHADER_INT64, float64);
+    let has_matrices = source.starts_with("enable wgpu_cooperative_matrix");
+    capabilities.set(Capabilities::COOPERATIVE_MATRIX | Capabilities::SHADER_FLOAT16, has_matrices);
     let mut validator = Validator::new(ValidationFlags::all(), capabilities);
     let info = validator.validate(&module).map_err(|it| it.emit_to_string(source))?;
 
     spv::write_vec(&module, &info, &spv::Options { lang_version: (1, 3), ..<_>::default() }, None)?;
-    // The backend uses float64 only on Vulkan.
-    if !float64 {
+    // The backend uses float64 only on Vulkan, and Direct3D has no cooperative matrices.
+    if !float64 && !has_matrices {
         fxc::check(&module, &info)?;
         let options = hlsl::Options { shader_model: hlsl::ShaderModel::V6_0, ..<_>::default() };
         hlsl::Writer::new(String::new(), &options, &<_>::default()).write(&module, &info, None)?;
+    }
+    if !float64 {
         let options = msl::Options { lang_version: (2, 3), ..<_>::default() };
         msl::write_string(&module, &info, &options, &<_>::default())?;
     }

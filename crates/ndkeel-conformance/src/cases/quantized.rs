@@ -103,7 +103,16 @@ fn linear(d: &mut Draw) -> Array {
     let height = rows.iter().product::<usize>();
     let runs = exact_runs(d, height * k / 32, [-127, 127]);
     let x = given_runs(d, &rows, k / 32, &runs).reshape(&[height, k]);
-    let y = product(&x, &blocks(d, format, &[n], count).permute(&[1, 0]));
+    let mut weights = blocks(d, format, &[n], count);
+    // Only the kernel for 16 rows and columns or more does, so the others get no room for it.
+    if d.precision.rounds_weights && height.min(n) >= 16 {
+        for weight in &mut weights.data {
+            let mut own = weight.real();
+            own.error += (round(own.value, DType::F16) - own.value).abs();
+            *weight = Num::Real(own);
+        }
+    }
+    let y = product(&x, &weights.permute(&[1, 0]));
     d.arg("format", format);
     let bias = bias(d, n, true);
     let y = Array::build(d.dtype, &y.shape, |index| y.at(index).real() + bias[index[1]]);

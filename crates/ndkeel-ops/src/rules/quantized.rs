@@ -19,7 +19,7 @@ rows! {
     /// The weights in rows of blocks. It is what `astype` does with a quantised tensor.
     Quantized 1 DEQUANTIZE "dequantize": DTypeSet::of(&[DType::U8]), dequantize,
         [BLOCKS, FORMAT, param("dtype", Kind::DType).or(L::Name("float32"))];
-    /// What `linear` does with a quantised weight. It may round each 32 of a row of `x` to 8 bits.
+    /// What `linear` does with a quantised weight. It may round each 32 of a row of `x` to 8 bits, and a GPU may round the weights to float16.
     Quantized 2 QUANTIZED_LINEAR "quantized_linear": UP_TO_FLOAT32, linear,
         [X, BLOCKS, FORMAT, param("bias", Tensor).or(L::None)];
     /// `(x - x_zero) @ (weight - weight_zero).T` of bytes, summed exactly in int32. `x_zero` is 0-d, and `weight_zero` is `[out]`.

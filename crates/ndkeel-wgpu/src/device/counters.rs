@@ -15,6 +15,10 @@ pub(crate) struct Counters {
     pub(crate) bind_groups: AtomicU64,
     /// Bytes of job tables sent to the device.
     pub(crate) table_bytes: AtomicU64,
+    /// Products that were run only to check or to time a kernel.
+    pub(crate) trials: AtomicU64,
+    /// Features of the adapter that gave a wrong answer, and so are not used.
+    pub(crate) failed_checks: AtomicU64,
 }
 
 impl Counters {
@@ -31,6 +35,8 @@ impl Counters {
             ("bind_groups", &self.bind_groups),
             ("table_bytes", &self.table_bytes),
             ("lowerings", &self.lowerings),
+            ("trials", &self.trials),
+            ("failed_checks", &self.failed_checks),
         ];
         counters.map(|(name, total)| (name, total.load(Relaxed))).into()
     }

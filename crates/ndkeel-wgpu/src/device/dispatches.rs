@@ -4,27 +4,23 @@
 //! dispatch. A directory in the table tells each of its workgroups which task it belongs to. So the
 //! number of dispatches follows the kinds of work in a wave, not the number of jobs.
 
-use std::any::TypeId;
-use std::collections::BTreeMap;
 use std::mem;
 use std::ops::Range;
 
-use ahash::{AHashMap, AHashSet};
 use ndkeel_core::Result;
 use smallvec::SmallVec;
 
+use super::driver::Driver;
 use super::gate::Handle;
 use super::pace::{BUDGET, Cost};
-use super::pipelines::{Cases, HEADER, Pipeline, Pipelines, SHARED_SLABS, Slabs};
+use super::pipelines::{HEADER, Pipeline, Pipelines, Slabs};
 use super::placement::PlacedTask;
-use crate::lower::{AnyKernel, Task};
+use super::shaders::{Purpose, Shaders};
+use crate::lower::Task;
 
 /// A task with more workgroups than this fills a GPU alone. It gets its own dispatch, which needs
 /// no directory entry for each workgroup.
 const SHARED_GROUPS: u32 = 4096;
-/// Up to this many kernels of one type in a wave keep their own shaders: a dispatch costs
-/// microseconds, and compiling a shader for the mixture costs milliseconds.
-const SEPARATE_KERNELS: usize = 3;
 /// The words before a record: its fault record if it checks, its first workgroup, and its case.
 const PREFIX: usize = 3;
 /// The most slices that a dispatch is cut into for the sake of time, since each has a header.
@@ -75,14 +71,30 @@ pub(crate) fn table_words(placed: &PlacedTask) -> usize {
     PREFIX + placed.words.len() + entries as usize
 }
 
+impl Scheduled<'_> {
+    /// The words of table that it may come to need besides, as its extents change: its share of a
+    /// directory, or else a header of its own, and the same for a task that other extents add.
+    pub(crate) fn reserve(&self, driver: &Driver) -> usize {
+        table_words(self.placed) + 2 * driver.header_alignment
+    }
+}
+
 impl Dispatches {
-    /// `eager` tasks will run only once.
-    pub(crate) fn new(pipelines: &Pipelines, tasks: &[Scheduled<'_>], eager: bool) -> Result<Self> {
+    /// Unless there is `room` for directories, only tasks of a few workgroups share a dispatch.
+    pub(crate) fn new(
+        pipelines: &Pipelines,
+        tasks: &[Scheduled<'_>],
+        mut purpose: Purpose<'_>,
+        room: bool,
+    ) -> Result<Self> {
+        let most_shared =
+            if room { SHARED_GROUPS } else { pipelines.driver.header_alignment as u32 };
         let level = |&k: &usize| (tasks[k].wave, tasks[k].placed.task.step);
         let mut order: Vec<usize> = (0..tasks.len()).collect();
         order.sort_by_key(level);
         let levels: Vec<&[usize]> = order.chunk_by(|a, b| level(a) == level(b)).collect();
-        let (shaders, choices) = choose_shaders(pipelines, tasks, &levels);
+        let placed: Vec<_> = tasks.iter().map(|it| it.placed).collect();
+        let Shaders { shaders, choices } = Shaders::choose(pipelines, &placed, &levels, &purpose);
 
         let mut dispatches = Self { places: vec![(0, 0); tasks.len()], ..Self::default() };
         let mut open = vec![SmallVec::<[usize; 2]>::new(); shaders.len()];
@@ -92,8 +104,9 @@ impl Dispatches {
             for &k in level {
                 let (placed, shader) = (tasks[k].placed, choices[k].0);
                 let shares =
-                    pipelines.driver.shares_dispatches && placed.task.groups <= SHARED_GROUPS;
-                let takes = |&&bundle: &&usize| shares && bundles[bundle].has_room_for(placed);
+                    pipelines.driver.shares_dispatches && placed.task.groups <= most_shared;
+                let most = purpose.most_slabs(&shaders[shader]);
+                let takes = |&&it: &&usize| shares && bundles[it].has_room_for(placed, most);
                 // Only the latest few are tried, which keeps this linear.
                 let bundle = open[shader].iter().rev().take(8).find(takes).copied();
                 let bundle = bundle.unwrap_or_else(|| {
@@ -110,15 +123,12 @@ impl Dispatches {
             }
             for bundle in &mut bundles[earlier..] {
                 open[bundle.shader].clear();
-                // A mixture is slow to compile and large, and eager tasks' slabs vary from flush to
-                // flush. So they use a version for one slab, or one for all that they may share.
-                if eager && shaders[bundle.shader].len() > 1 && bundle.slabs.len() > 1 {
-                    let missing = SHARED_SLABS.saturating_sub(bundle.slabs.len());
-                    bundle.slabs.extend(pipelines.fillers[..missing].iter().cloned());
-                }
+                let bound = purpose.slabs_to_bind(&shaders[bundle.shader], bundle.slabs.len());
+                let missing = bound - bundle.slabs.len();
+                bundle.slabs.extend(pipelines.fillers[..missing].iter().cloned());
             }
         }
-        if !eager {
+        if purpose.is_new_plan() {
             let mut wanted: Vec<_> = bundles.iter().map(|it| (it.shader, it.slabs.len())).collect();
             wanted.sort_unstable();
             wanted.dedup();
@@ -126,7 +136,8 @@ impl Dispatches {
             pipelines.compile_ahead(&wanted.collect::<Vec<_>>());
         }
         for bundle in bundles {
-            let pipeline = pipelines.pipeline(&shaders[bundle.shader], bundle.slabs.len())?;
+            let pipeline =
+                purpose.pipeline(pipelines, &shaders[bundle.shader], bundle.slabs.len())?;
             dispatches.append(pipelines, bundle, &pipeline, |k| (tasks[k], choices[k].1));
         }
         Ok(dispatches)
@@ -217,9 +228,9 @@ fn slices<'a>(
 }
 
 impl Bundle {
-    fn has_room_for(&self, placed: &PlacedTask) -> bool {
+    fn has_room_for(&self, placed: &PlacedTask, most: usize) -> bool {
         let new = placed.slabs.iter().filter(|slab| !self.slabs.contains(slab)).count();
-        new == 0 || self.slabs.len() + new <= SHARED_SLABS
+        new == 0 || self.slabs.len() + new <= most
     }
 
     fn add(&mut self, k: usize, placed: &PlacedTask) {
@@ -230,66 +241,4 @@ impl Bundle {
         }
         self.tasks.push(k);
     }
-}
-
-/// The shaders to use, and for each task the one that runs it and its case there.
-fn choose_shaders(
-    pipelines: &Pipelines,
-    tasks: &[Scheduled<'_>],
-    levels: &[&[usize]],
-) -> (Vec<Cases>, Vec<(usize, u32)>) {
-    struct Seen<'a> {
-        kernel: &'a AnyKernel,
-        family: Option<(TypeId, u32)>,
-        level: usize,
-    }
-
-    let mut numbers: AHashMap<&AnyKernel, usize> = AHashMap::new();
-    let mut kernels: Vec<Seen<'_>> = Vec::new();
-    let mut kernel_of = vec![0; tasks.len()];
-    let (mut present, mut crowded) = (AHashMap::<TypeId, usize>::new(), AHashSet::new());
-    for (level, members) in levels.iter().enumerate() {
-        present.clear();
-        for &k in *members {
-            let kernel = &tasks[k].placed.task.kernel;
-            kernel_of[k] = *numbers.entry(kernel).or_insert_with(|| {
-                kernels.push(Seen { kernel, family: kernel.family(), level: usize::MAX });
-                kernels.len() - 1
-            });
-            let seen = &mut kernels[kernel_of[k]];
-            if mem::replace(&mut seen.level, level) != level
-                && let Some((kind, _)) = seen.family
-            {
-                *present.entry(kind).or_default() += 1;
-            }
-        }
-        crowded.extend(present.iter().filter(|it| *it.1 > SEPARATE_KERNELS).map(|it| *it.0));
-    }
-    let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for seen in kernels.iter().filter(|_| pipelines.driver.shares_dispatches) {
-        if let Some(family) = seen.family.filter(|family| crowded.contains(&family.0)) {
-            families.entry(family).or_default().push(seen.kernel);
-        }
-    }
-
-    let mut shaders = Vec::new();
-    let mut choices = vec![None; kernels.len()];
-    for members in families.values() {
-        for cases in pipelines.mixtures(members) {
-            for (case, kernel) in cases.iter().enumerate() {
-                if let Some(&number) = numbers.get(kernel) {
-                    choices[number].get_or_insert((shaders.len(), case as u32));
-                }
-            }
-            shaders.push(cases);
-        }
-    }
-    let choices = choices.into_iter().zip(kernels).map(|(choice, Seen { kernel, .. })| {
-        choice.unwrap_or_else(|| {
-            shaders.push([kernel.clone()].into());
-            (shaders.len() - 1, 0)
-        })
-    });
-    let choices: Vec<_> = choices.collect();
-    (shaders, kernel_of.into_iter().map(|number| choices[number]).collect())
 }

@@ -9,8 +9,10 @@ use parking_lot::ReentrantMutexGuard;
 use wgpu::BufferUsages;
 
 use super::counters::Counters;
+use super::disk::Disk;
 use super::gate::{Buffer, Gate, Handle};
 use crate::adapter::AdapterInfo;
+use crate::lower::Matrices;
 use crate::options::{Capabilities, Opened};
 
 /// A thread that waits for an OpenGL device lets the others have a turn this often.
@@ -22,6 +24,9 @@ pub(crate) struct Driver {
     pub(crate) queue: wgpu::Queue,
     pub(crate) capabilities: Capabilities,
     pub(crate) counters: Counters,
+    /// Those that the adapter offers, whether or not they are right.
+    pub(crate) matrices: Option<Matrices>,
+    pub(crate) disk: Disk,
     pub(crate) shares_dispatches: bool,
     pub(super) api: wgpu::Backend,
     /// The words that a uniform binding's offset is a multiple of.
@@ -35,7 +40,16 @@ pub(crate) struct Driver {
 
 impl Driver {
     pub(super) fn new(opened: Opened) -> Self {
-        let Opened { adapter, device, queue, capabilities, owned, shares_dispatches } = opened;
+        let Opened {
+            adapter,
+            device,
+            queue,
+            capabilities,
+            matrices,
+            cache,
+            owned,
+            shares_dispatches,
+        } = opened;
         let (failure, api) = (Arc::new(OnceLock::new()), device.adapter_info().backend);
         if owned {
             watch(&device, &failure);
@@ -43,6 +57,8 @@ impl Driver {
         Self {
             header_alignment: device.limits().min_uniform_buffer_offset_alignment.max(16) as usize
                 / 4,
+            disk: Disk::new(cache, &device.adapter_info()),
+            matrices,
             adapter,
             device,
             queue,

@@ -8,6 +8,7 @@ use ndkeel_surface::{Array, Job};
 use smallvec::SmallVec;
 
 use crate::lower::root_bytes;
+use crate::wgsl::Recipe;
 
 /// A view in more pieces than this counts as all that it spans, which bounds the cost of a fault.
 const MOST_PIECES: usize = 1 << 20;
@@ -97,6 +98,20 @@ impl Footprint {
             None => SmallVec::from_elem(u64::MAX, job.outputs().len()),
         };
         Self { op: job.op(), regions: job.arrays().map(Region::of).collect(), sources }
+    }
+
+    /// The same for a recipe over these arrays, of which the outputs come first.
+    pub(super) fn of_recipe<'a>(
+        op: Op,
+        recipe: &Recipe,
+        arrays: impl Iterator<Item = Array<'a>>,
+    ) -> Self {
+        let mut values: Vec<u64> = (0..recipe.inputs.len()).map(bit).collect();
+        for step in &recipe.steps {
+            values.push(step.read().iter().fold(0, |bits, &it| bits | values[usize::from(it)]));
+        }
+        let sources = recipe.outputs.iter().map(|&it| values[usize::from(it)]).collect();
+        Self { op, regions: arrays.map(Region::of).collect(), sources }
     }
 
     /// Each output, with the inputs that it is made from.

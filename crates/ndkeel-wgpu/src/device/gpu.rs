@@ -55,6 +55,11 @@ impl Gpu {
         slab(buffer, &self.pipelines)
     }
 
+    /// Waits for all the work so far. Unlike `synchronize`, it leaves faults to be reported later.
+    pub(crate) fn wait(&self) -> Result<()> {
+        self.readbacks.download(&self.pipelines.fillers[0], 0, &mut [])
+    }
+
     /// How long the device spends on what `work` gives it. Where it cannot tell, because it has no
     /// timestamps or the work was a helper's or the host's, this is the time that the caller waited.
     pub(crate) fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
@@ -126,7 +131,7 @@ impl Allocator for Gpu {
 
 impl ndkeel_memory::Stream for Gpu {
     fn synchronize(&self) -> Result<()> {
-        self.readbacks.download(&self.pipelines.fillers[0], 0, &mut [])?;
+        self.wait()?;
         self.stream.faults.untold()
     }
 

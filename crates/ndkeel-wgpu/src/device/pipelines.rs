@@ -1,4 +1,5 @@
-//! Pipelines and bind groups, made on first use and kept in bounded caches.
+//! Pipelines and bind groups, made on first use and kept in bounded caches. Where wgpu can, the
+//! driver's work on a pipeline is also kept on disk.
 //!
 //! Every kernel has the same layout: the table in group 0, and its slabs in group 1, each bound
 //! once, whole and writable.
@@ -7,6 +8,7 @@
 use std::collections::VecDeque;
 use std::hash::Hash;
 use std::num::NonZero;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::thread;
 
@@ -31,7 +33,10 @@ const MIXTURES: usize = 16;
 /// The most threads that compile at once, each with tens of megabytes.
 const COMPILERS: usize = 8;
 /// The most kernels in one shader, which bounds the time to compile it.
-const MOST_CASES: usize = 96;
+pub(super) const MOST_CASES: usize = 96;
+
+/// The name of the file of pipelines.
+const FILE: &str = "pipelines";
 
 /// The kernels that one shader runs.
 pub(crate) type Cases = Arc<[AnyKernel]>;
@@ -54,6 +59,9 @@ pub(crate) struct Pipelines {
     /// The latest first.
     mixtures: Mutex<VecDeque<Cases>>,
     bind_groups: Cache<Slabs, Handle<wgpu::BindGroup>>,
+    /// The driver's own cache, with the size that it has on disk. The first compilation reads it.
+    stored: OnceLock<Option<(wgpu::PipelineCache, Mutex<usize>)>>,
+    has_compiled: AtomicBool,
 }
 
 fn cache<K: Hash + Eq, V>(capacity: usize) -> Cache<K, V> {
@@ -68,7 +76,8 @@ impl Pipelines {
             has_dynamic_offset: true,
             min_binding_size: wgpu::BufferSize::new(4 * HEADER as u64),
         };
-        let fillers = (2..SHARED_SLABS).map(|_| driver.buffer(VECTOR, wgpu::BufferUsages::STORAGE));
+        let fillers = (1..driver.capabilities.slabs)
+            .map(|_| driver.buffer(VECTOR, wgpu::BufferUsages::STORAGE));
         Ok(Self {
             table_layout: driver
                 .guarded(|| layout(&driver.device, [header, storage(true), storage(false)]))?,
@@ -77,6 +86,8 @@ impl Pipelines {
             compiled: cache(PIPELINES),
             mixtures: Mutex::default(),
             bind_groups: cache(BIND_GROUPS),
+            stored: OnceLock::new(),
+            has_compiled: false.into(),
             driver,
         })
     }
@@ -129,6 +140,46 @@ impl Pipelines {
         });
     }
 
+    /// Compiles what each kernel needs over so many slabs, when it shares no dispatch.
+    pub(crate) fn compile_alone<'a>(
+        &self,
+        mut tasks: impl Iterator<Item = (&'a AnyKernel, usize)>,
+    ) -> Result<()> {
+        tasks.try_for_each(|(kernel, slabs)| {
+            self.pipeline(&[kernel.clone()].into(), slabs).map(drop)
+        })
+    }
+
+    fn stored(&self) -> Option<&wgpu::PipelineCache> {
+        let Driver { device, disk, .. } = &*self.driver;
+        let load = || {
+            let data = disk.read(FILE);
+            let descriptor = wgpu::PipelineCacheDescriptor {
+                label: Some("ndkeel"),
+                data: data.as_deref(),
+                fallback: true,
+            };
+            // SAFETY: the data is what `get_data` gave for this adapter and driver, as its seal shows.
+            let cache =
+                self.driver.guarded(|| unsafe { device.create_pipeline_cache(&descriptor) });
+            Some((cache.ok()?, data.map_or(0, |data| data.len()).into()))
+        };
+        let is_kept = disk.is_on() && device.features().contains(wgpu::Features::PIPELINE_CACHE);
+        self.stored.get_or_init(|| is_kept.then(load).flatten()).as_ref().map(|it| &it.0)
+    }
+
+    /// Writes the driver's cache to disk, if it has gained anything.
+    pub(crate) fn save(&self) {
+        let Some(Some((cache, size))) = self.stored.get() else { return };
+        let mut size = size.lock();
+        if self.has_compiled.swap(false, Relaxed)
+            && let Ok(Some(data)) = self.driver.guarded(|| cache.get_data())
+            && std::mem::replace(&mut *size, data.len()) != data.len()
+        {
+            self.driver.disk.write(FILE, &data);
+        }
+    }
+
     fn slot(&self, cases: &Cases, slabs: usize) -> Arc<Slot> {
         self.compiled.lock().get_or_insert((cases.clone(), slabs), Arc::default).clone()
     }
@@ -167,7 +218,7 @@ impl Pipelines {
         };
         let mut checks = wgpu::ShaderRuntimeChecks::checked();
         checks.force_loop_bounding = !ours;
-        let mut messages = Vec::new();
+        let (mut messages, cache) = (Vec::new(), self.stored());
         let compiled = self.driver.guarded(|| {
             // SAFETY: bounds stay checked. Loops lose their bound only in the built-in kernels,
             // whose every loop counts toward a limit that it does not change.
@@ -183,9 +234,10 @@ impl Pipelines {
                     zero_initialize_workgroup_memory: !ours,
                     ..Default::default()
                 },
-                cache: None,
+                cache,
             })
         });
+        self.has_compiled.store(true, Relaxed);
         let is_error =
             |it: &&wgpu::CompilationMessage| it.message_type == wgpu::CompilationMessageType::Error;
         compiled.map_err(|refusal| match messages.iter().find(is_error) {

@@ -9,15 +9,15 @@ use std::collections::VecDeque;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
-use std::thread::{self, ThreadId};
+use std::thread::ThreadId;
 
-use ahash::AHashMap;
 use ndkeel_core::Result;
 use ndkeel_memory::Block;
-use ndkeel_surface::{Array, Hazards, Job};
+use ndkeel_surface::{Array, Job};
 use parking_lot::Mutex;
 
-use super::dispatches::{Dispatches, Scheduled, Slice, table_words};
+use super::chain::Chain;
+use super::dispatches::{Dispatches, Scheduled, Slice};
 use super::driver::Driver;
 use super::faults::Faults;
 use super::footprint::Footprint;
@@ -25,47 +25,22 @@ use super::gate::Buffer;
 use super::mapping::Mapping;
 use super::pace::Pace;
 use super::pipelines::Pipelines;
-use super::placement::{PlacedTask, PlacedTasks};
+use super::placement::PlacedTasks;
+use super::queue::{Drained, QUEUED_WORDS, Queue};
+use super::shaders::Purpose;
 use super::table::Table;
 use super::tally::Tally;
 use super::timer::Timer;
-use super::uploads::{Chunk, SMALL_CHUNK, SMALL_CHUNKS, Uploads};
+use super::uploads::{Chunk, LARGE_CHUNKS, SMALL_CHUNK, SMALL_CHUNKS, Uploads};
 
-/// The words in the table that eager jobs use.
-const EAGER_TABLE: usize = 32 << 10;
-/// The queue is flushed at this many words, which leaves room for the headers that it did not count.
-const QUEUED_WORDS: usize = EAGER_TABLE / 2;
-/// About as many tasks that check indices as those words can hold.
+/// The words in the table that eager jobs use, with room for the headers that the queue did not count.
+const EAGER_TABLE: usize = 2 * QUEUED_WORDS;
+/// About as many tasks that check indices as a full queue has.
 const EAGER_RECORDS: usize = QUEUED_WORDS / 20;
-/// It is also flushed when its jobs write this many bytes: the device then has enough to do, and
-/// the queue is keeping that much memory from reuse.
-const QUEUED_BYTES: usize = 32 << 20;
 /// The open encoder is submitted after this many additions, so that it stays small.
 const OPEN_COMMANDS: usize = 1024;
 /// The host runs at most this many submissions ahead, since each holds on to memory.
 const IN_FLIGHT: usize = 8;
-
-#[derive(Default)]
-struct Queue {
-    /// Each with its wave and its job.
-    tasks: Vec<(u32, usize, PlacedTask)>,
-    /// Of each job.
-    footprints: Vec<Footprint>,
-    threads: Vec<ThreadId>,
-    /// By root block.
-    hazards: AHashMap<u64, Hazards>,
-    /// What must not be reused before the jobs run.
-    blocks: Vec<Block>,
-    waves: u32,
-    words: usize,
-    bytes: usize,
-}
-
-impl Queue {
-    fn earliest(&self, array: Array<'_>, written: bool) -> u32 {
-        self.hazards.get(&array.block().root().0).map_or(0, |uses| uses.earliest(array, written))
-    }
-}
 
 #[derive(Default)]
 struct State {
@@ -148,37 +123,36 @@ impl Stream {
         scratch: Vec<Block>,
     ) -> Result<()> {
         self.driver.healthy()?;
-        let (footprint, outputs) = (Footprint::of(job), job.outputs().len());
-        let uses = job.arrays().enumerate().map(|(k, array)| (array, k < outputs));
-
         let mut state = self.state.lock();
-        let queue = &mut state.queue;
-        let wave =
-            uses.clone().map(|(array, written)| queue.earliest(array, written)).max().unwrap_or(0);
-        for (array, written) in uses {
-            queue.bytes += if written { array.view().len() * array.dtype().size() } else { 0 };
-            queue.hazards.entry(array.block().root().0).or_default().note(array, written, wave);
-            queue.blocks.push(array.block().clone());
-        }
-        // A job that starts a wave has dispatches to itself, and each has a header.
-        if wave >= queue.waves {
-            queue.waves = wave + 1;
-            queue.words += tasks.len() * self.driver.header_alignment;
-        }
-        queue.words += tasks.iter().map(table_words).sum::<usize>().max(1);
-        queue.tasks.extend(tasks.into_iter().map(|task| (wave, queue.footprints.len(), task)));
-        queue.footprints.push(footprint);
-        queue.threads.push(thread::current().id());
-        queue.bytes += scratch.iter().map(Block::len).sum::<usize>();
-        queue.blocks.extend(scratch);
-        let full = queue.words >= QUEUED_WORDS || queue.bytes >= QUEUED_BYTES;
+        state.queue.push(job, tasks, scratch, self.driver.header_alignment);
+        let full = state.queue.is_full();
         drop(state);
         if full { self.flush() } else { Ok(()) }
     }
 
+    /// Queues elementwise work, as the last steps of the job before it if it can be.
+    pub(crate) fn enqueue_chain(&self, chain: Chain) -> Result<()> {
+        self.driver.healthy()?;
+        let (mut released, mut state) = (Vec::new(), self.state.lock());
+        if state.queue.absorb(&chain, &mut released) {
+            drop(state);
+            return Ok(());
+        }
+        // What is waiting goes first if it is enough, so that the new chain can go on growing.
+        state.queue.close_chain(self.driver.header_alignment);
+        if state.queue.is_full() {
+            drop(state);
+            self.flush()?;
+            state = self.state.lock();
+        }
+        state.queue.open_chain(chain, self.driver.header_alignment);
+        drop(state);
+        Ok(())
+    }
+
     /// Drains the queue if any job in it uses an array that the host is about to write.
     pub(super) fn order_before_writing(&self, array: Array<'_>) -> Result<()> {
-        let conflicts = self.state.lock().queue.earliest(array, true) > 0;
+        let conflicts = self.state.lock().queue.uses(array);
         if conflicts { self.record(|recorder| recorder.drain()) } else { Ok(()) }
     }
 
@@ -189,6 +163,11 @@ impl Stream {
         if let Some(chunk) = wanted.and_then(|size| Chunk::new(&self.driver, size).ok()) {
             self.state.lock().uploads.add(chunk);
         }
+    }
+
+    /// Makes all the staging memory that any number of such writes would.
+    pub(crate) fn reserve_repeated_uploads(&self, bytes: usize) {
+        (0..LARGE_CHUNKS).for_each(|_| self.reserve_uploads(bytes));
     }
 }
 
@@ -210,18 +189,13 @@ impl Recorder<'_> {
     /// Moves the queued jobs into the encoder.
     pub(crate) fn drain(&mut self) -> Result<()> {
         let (queue, pipelines) = (&mut self.state.queue, &self.stream.pipelines);
-        if queue.footprints.is_empty() {
+        let Some(Drained { tasks, footprints, threads }) = queue.drain(&mut self.state.done)?
+        else {
             return Ok(());
-        }
-        self.state.done.append(&mut queue.blocks);
-        queue.hazards.clear();
-        (queue.waves, queue.words, queue.bytes) = (0, 0, 0);
-        let (footprints, threads) =
-            (mem::take(&mut queue.footprints), mem::take(&mut queue.threads));
-        let tasks =
-            queue.tasks.iter().map(|&(wave, job, ref placed)| Scheduled { wave, job, placed });
-        let dispatches = Dispatches::new(pipelines, &tasks.collect::<Vec<_>>(), true)?;
-        queue.tasks.clear();
+        };
+        let tasks = tasks.iter().map(|&(wave, job, ref placed)| Scheduled { wave, job, placed });
+        let dispatches =
+            Dispatches::new(pipelines, &tasks.collect::<Vec<_>>(), Purpose::Eager, true)?;
         let words = dispatches.table.len();
         let kept = self.state.table.take_if(|table| table.has_room_for(&dispatches));
         let transient;
@@ -393,7 +367,7 @@ impl Recorder<'_> {
     }
 
     pub(super) fn holds_blocks(&self) -> bool {
-        !self.state.queue.blocks.is_empty()
+        !self.state.queue.is_empty()
     }
 
     pub(super) fn shrink_uploads(&mut self) -> bool {

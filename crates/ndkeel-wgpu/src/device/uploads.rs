@@ -18,7 +18,7 @@ pub(super) const SMALL_CHUNKS: usize = 4;
 /// Past this, the cost of a submission is lost in that of the copy.
 pub(super) const LARGEST_CHUNK: usize = 8 << 20;
 /// One is filled while the device empties the other.
-const LARGE_CHUNKS: usize = 2;
+pub(super) const LARGE_CHUNKS: usize = 2;
 
 pub(super) struct Chunk {
     buffer: Buffer,

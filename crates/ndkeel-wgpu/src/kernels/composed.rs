@@ -122,7 +122,7 @@ pub(super) fn integer_linear(
     }
     // The epilogue belongs after the conversion, so the product must not take it.
     let sums = [lowering.scratch(DType::I32, out.shape())?];
-    lowering.withhold_epilogue();
+    lowering.withhold_neighbours();
     product::linear(lowering, &sums[0], &factors)?;
     lowering.barrier();
     let (it, sum) = Widened::to(out.dtype(), &sums);

@@ -9,6 +9,7 @@ mod attention;
 mod chunks;
 mod composed;
 mod fold;
+mod fused;
 mod index;
 mod map;
 mod positional;
@@ -25,7 +26,8 @@ use ndkeel_ops::Action;
 
 use self::fold::Kind;
 pub(crate) use self::fold::reduce;
-pub(crate) use self::map::{apply, copy};
+pub(crate) use self::map::{LARGE, apply, copy};
+pub(crate) use self::product::tiles_of;
 pub(crate) use self::user::lower as lower_user;
 use crate::lower::{Lowering, Work};
 

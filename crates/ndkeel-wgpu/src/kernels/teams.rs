@@ -63,6 +63,16 @@ impl Teams {
         Self { chunk: self.chunk.min(depth * self.size), ..self }
     }
 
+    /// The terms in one part of a row.
+    pub(super) fn chunk(self) -> usize {
+        self.chunk
+    }
+
+    /// Cuts rows into parts of this many terms, however they were cut before.
+    pub(super) fn with_chunk(self, chunk: usize) -> Self {
+        Self { chunk: chunk.min(self.terms).max(1), ..self }
+    }
+
     /// Enlarges the teams, as far as a workgroup allows, until a lane takes at most `depth` terms.
     pub(super) fn grown_to_depth(self, depth: usize) -> Self {
         let needed = self.chunk.div_ceil(depth).next_power_of_two();

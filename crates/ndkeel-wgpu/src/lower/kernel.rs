@@ -11,22 +11,39 @@ use crate::wgsl::Shader;
 /// instead, since each distinct value of a kernel costs a compilation.
 pub(crate) trait Kernel: Hash + Eq + Debug + Send + Sync + Sized + 'static {
     /// The shader that runs any of `cases`, picking by `case_of(task)`. There is exactly one unless
-    /// they have a [`family`](Self::family).
+    /// they have a [`family`](Self::family) or a [`clan`](Self::clan).
     fn shader(cases: &[&Self]) -> Shader;
+
+    /// What `explain` calls it: by default its type, in lower case.
+    fn name(&self) -> String {
+        let text = format!("{self:?}");
+        text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default().to_lowercase()
+    }
 
     /// Kernels of one type and family may share a shader, and so a dispatch.
     fn family(&self) -> Option<u32> {
         None
     }
+
+    /// A wider kinship, for the few kernels that meet in wave after wave of a plan.
+    fn clan(&self) -> Option<u32> {
+        self.family()
+    }
 }
 
 trait Erased: Any + Debug + Send + Sync {
     fn equals(&self, other: &dyn Any) -> bool;
+    fn name(&self) -> String;
     fn shader(&self, cases: &[AnyKernel]) -> Shader;
     fn family(&self) -> Option<(TypeId, u32)>;
+    fn clan(&self) -> Option<(TypeId, u32)>;
 }
 
 impl<K: Kernel> Erased for K {
+    fn name(&self) -> String {
+        Kernel::name(self)
+    }
+
     fn equals(&self, other: &dyn Any) -> bool {
         other.downcast_ref() == Some(self)
     }
@@ -38,6 +55,10 @@ impl<K: Kernel> Erased for K {
 
     fn family(&self) -> Option<(TypeId, u32)> {
         Kernel::family(self).map(|family| (TypeId::of::<K>(), family))
+    }
+
+    fn clan(&self) -> Option<(TypeId, u32)> {
+        Kernel::clan(self).map(|clan| (TypeId::of::<K>(), clan))
     }
 }
 
@@ -54,17 +75,23 @@ impl AnyKernel {
         Self { hash: hasher.hash_one((TypeId::of::<K>(), &kernel)), kernel: Arc::new(kernel) }
     }
 
-    /// The name of its type, in lower case.
     pub(crate) fn name(&self) -> String {
-        let text = format!("{self:?}");
-        text.split(|c: char| !c.is_alphanumeric()).next().unwrap_or_default().to_lowercase()
+        self.kernel.name()
     }
 
     pub(crate) fn family(&self) -> Option<(TypeId, u32)> {
         self.kernel.family()
     }
 
-    /// The shader for one kernel, or for several of one family.
+    pub(crate) fn clan(&self) -> Option<(TypeId, u32)> {
+        self.kernel.clan()
+    }
+
+    pub(super) fn is(&self, kernel: &impl Kernel) -> bool {
+        self.kernel.equals(kernel)
+    }
+
+    /// The shader for one kernel, or for several of one clan.
     pub(crate) fn shader(cases: &[Self]) -> Shader {
         cases[0].kernel.shader(cases)
     }

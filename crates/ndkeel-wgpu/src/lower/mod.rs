@@ -7,18 +7,22 @@
 //! Kernels never see a device's limits. [`Lowering::split`] hands them operands that each lie in
 //! one slab, and the device takes care of bindings and of how many workgroups fit a dispatch.
 
+mod freedom;
 mod kernel;
 mod lowering;
 mod operand;
 mod split;
 mod task;
+mod tuner;
 mod walk;
 mod work;
 
+pub(crate) use self::freedom::Freedom;
 pub(crate) use self::kernel::{AnyKernel, Kernel};
-pub(crate) use self::lowering::{Lowered, Lowering};
+pub(crate) use self::lowering::{Lowered, Lowering, Offers};
 pub(crate) use self::operand::{Operand, Place, VECTOR};
 pub(crate) use self::split::{Cuts, run_in_one_slab};
 pub(crate) use self::task::{Effort, Task};
+pub(crate) use self::tuner::{Matrices, Tuned, Tuner, Untuned};
 pub(crate) use self::walk::Walk;
-pub(crate) use self::work::{Work, root_bytes};
+pub(crate) use self::work::{Work, recipe, root_bytes};

@@ -2,6 +2,8 @@
 
 use ndkeel_core::{DType, Layout, Result, Shape, Strides, View, error};
 
+use super::freedom::Freedom;
+
 /// The bytes of a vector load, which is the most alignment that any kernel cares about.
 pub(crate) const VECTOR: usize = 16;
 
@@ -25,6 +27,7 @@ pub(crate) struct Operand {
     slab_bytes: usize,
     dtype: DType,
     layout: Layout,
+    pub(crate) freedom: Freedom,
 }
 
 impl Operand {
@@ -35,7 +38,7 @@ impl Operand {
         dtype: DType,
         layout: Layout,
     ) -> Self {
-        Self { source, mate: source, start, slab_bytes, dtype, layout }
+        Self { source, mate: source, start, slab_bytes, dtype, layout, freedom: Freedom::default() }
     }
 
     pub(crate) fn dtype(&self) -> DType {
@@ -137,6 +140,11 @@ impl Operand {
     /// Whether the first element lies at a multiple of this many bytes in its slab.
     pub(crate) fn is_aligned(&self, bytes: usize) -> bool {
         self.place().is_some_and(|(_, first)| first % bytes == 0)
+    }
+
+    /// The same for all values of a plan's parameters, which also keep its rows as aligned as they are.
+    pub(crate) fn stays_aligned(&self, bytes: usize) -> bool {
+        self.is_aligned(bytes) && !self.freedom.misaligns
     }
 
     /// The error for an operand that no way of splitting its job brings within one binding.

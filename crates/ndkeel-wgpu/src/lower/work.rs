@@ -22,7 +22,7 @@ pub(crate) struct Work {
     pub(crate) recipe: Option<Recipe>,
 }
 
-#[derive(PartialEq, Eq, Hash)]
+#[derive(Default, PartialEq, Eq, Hash)]
 pub(crate) struct Arguments {
     pub(crate) indices: SmallVec<[i64; 2]>,
     /// The bits of each.
@@ -47,6 +47,16 @@ pub(crate) fn root_bytes(array: Array<'_>) -> Range<usize> {
     offset + bytes.start..offset + bytes.end
 }
 
+fn operand(source: usize, array: Array<'_>, slab_bytes: usize) -> Result<Operand> {
+    let (view, bytes) = (array.view(), root_bytes(array));
+    // Within one slab only the alignment matters, so a view that moves keeps its tasks.
+    let straddles = bytes.start % slab_bytes + bytes.len() > slab_bytes;
+    let start = bytes.start % if straddles { slab_bytes } else { VECTOR };
+    let offset = if view.is_empty() { 0 } else { view.offset() - view.span().start };
+    let layout = View::new(view.shape(), view.strides(), offset)?.into();
+    Ok(Operand::new(source, start, slab_bytes, array.dtype(), layout))
+}
+
 impl Work {
     /// A job that has something to write, with `source` to number each of its arrays by its position.
     pub(crate) fn new(
@@ -56,13 +66,7 @@ impl Work {
     ) -> Result<Self> {
         let mut operands = SmallVec::new();
         for (k, array) in job.arrays().enumerate() {
-            let (view, bytes) = (array.view(), root_bytes(array));
-            // Within one slab only the alignment matters, so a view that moves keeps its tasks.
-            let straddles = bytes.start % slab_bytes + bytes.len() > slab_bytes;
-            let start = bytes.start % if straddles { slab_bytes } else { VECTOR };
-            let offset = if view.is_empty() { 0 } else { view.offset() - view.span().start };
-            let layout = View::new(view.shape(), view.strides(), offset)?.into();
-            operands.push(Operand::new(source(k, array), start, slab_bytes, array.dtype(), layout));
+            operands.push(operand(source(k, array), array, slab_bytes)?);
         }
         let (args, recipe) = (job.args(), recipe(job)?);
         let integers = args.int_arrays().iter().next().filter(|_| recipe.is_none());
@@ -72,6 +76,22 @@ impl Work {
             integers: integers.map(<[i64]>::to_vec),
         };
         Ok(Self { action: job.action(), args, operands, outputs: job.outputs().len(), recipe })
+    }
+
+    /// An elementwise job that no `Job` stands for.
+    pub(crate) fn of_recipe<'a>(
+        recipe: Recipe,
+        arrays: impl Iterator<Item = Array<'a>>,
+        slab_bytes: usize,
+    ) -> Result<Self> {
+        let operands = arrays.enumerate().map(|(k, array)| operand(k, array, slab_bytes));
+        Ok(Self {
+            action: Action::Chain,
+            args: Arguments::default(),
+            operands: operands.collect::<Result<_>>()?,
+            outputs: recipe.outputs.len(),
+            recipe: Some(recipe),
+        })
     }
 
     /// Finds the operands that share a slab, for a job with more than a dispatch can bind. Those
@@ -108,7 +128,8 @@ impl Work {
     }
 }
 
-fn recipe(job: &Job<'_>) -> Result<Option<Recipe>> {
+/// The program of an elementwise job.
+pub(crate) fn recipe(job: &Job<'_>) -> Result<Option<Recipe>> {
     let Some(chain) = job.chain() else { return Ok(None) };
     let mut recipe = Recipe::new(job.inputs().iter().map(|input| input.dtype()));
     for step in chain.steps() {

@@ -36,6 +36,18 @@ pub(crate) enum Operation {
     Constant(u64),
 }
 
+impl Instruction {
+    /// The registers that it reads.
+    pub(crate) fn read(&self) -> &[u16] {
+        &self.operands[..match self.kind {
+            Operation::Map(formula) => formula.arity(),
+            Operation::Select => 3,
+            Operation::Cast => 1,
+            Operation::Constant(_) => 0,
+        }]
+    }
+}
+
 impl Recipe {
     /// A recipe with no steps and no outputs yet.
     pub(crate) fn new(inputs: impl IntoIterator<Item = DType>) -> Self {
@@ -64,6 +76,16 @@ impl Recipe {
         operands[..registers.len()].copy_from_slice(registers);
         self.steps.push(Instruction { kind, operands, dtype });
         (self.inputs.len() + self.steps.len() - 1) as u16
+    }
+
+    /// Adds the steps of `other` with these registers as its inputs, and returns those of its outputs.
+    pub(crate) fn append(&mut self, other: &Self, mut registers: Vec<u16>) -> SmallVec<[u16; 4]> {
+        for step in &other.steps {
+            let read = step.read().iter().map(|&register| registers[usize::from(register)]);
+            let operands: SmallVec<[u16; 3]> = read.collect();
+            registers.push(self.push(step.kind, &operands, step.dtype));
+        }
+        other.outputs.iter().map(|&output| registers[usize::from(output)]).collect()
     }
 
     /// Whether it computes in float64, as opposed to just moving its bits.

@@ -24,6 +24,7 @@ const FILES: &[&str] = &[
     include_str!("teams.wgsl"),
     include_str!("monoids.wgsl"),
     include_str!("offsets.wgsl"),
+    include_str!("blocks.wgsl"),
 ];
 
 /// `source`, followed by the entry point and whatever else it needs from `extra` and the library.

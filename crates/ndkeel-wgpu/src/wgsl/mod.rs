@@ -75,7 +75,14 @@ impl Shader {
     pub(crate) fn link(&self, slabs: usize) -> String {
         let lanes = format!("const LANES = {}u;\n", self.lanes);
         let linked = link::link(&self.source, &(lanes + &accessors(self.stores, slabs)));
-        let enable = if link::mentions(&linked, "f64") { "enable wgpu_f64; " } else { "" };
+        let enable = if link::mentions(&linked, "f64") {
+            "enable wgpu_f64; "
+        } else if link::mentions(&linked, "coopMultiplyAdd") {
+            // naga takes all that comes of a function's arguments to differ between lanes.
+            "enable wgpu_cooperative_matrix; enable f16; diagnostic(off, derivative_uniformity); "
+        } else {
+            ""
+        };
         // The code that someone wrote comes first, so that the compiler's line numbers are its own.
         match &self.guest {
             Some((source, exports)) => {
@@ -136,12 +143,13 @@ pub(crate) fn cast(value: &str, from: DType, to: DType) -> String {
 fn accessors(stores: Stores, slabs: usize) -> String {
     const LOAD: &str = "load_word(address: Address) -> u32";
     const STORE: &str = "store_word(address: Address, word: u32)";
+    const QUAD: &str = "load_quad(address: Address) -> vec4<u32>";
     let (element, functions): (_, &[_]) = match stores {
         Stores::Quads => (
             "vec4<u32>",
             &[
                 (LOAD, "return SLAB[address.byte / 16u][address.byte / 4u % 4u];"),
-                ("load_quad(address: Address) -> vec4<u32>", "return SLAB[address.byte / 16u];"),
+                (QUAD, "return SLAB[address.byte / 16u];"),
                 (
                     "store_quad(address: Address, quad: vec4<u32>)",
                     "SLAB[address.byte / 16u] = quad;",
@@ -152,6 +160,11 @@ fn accessors(stores: Stores, slabs: usize) -> String {
             "u32",
             &[
                 (LOAD, "return SLAB[address.byte / 4u];"),
+                (
+                    QUAD,
+                    "let k = address.byte / 4u; \
+                     return vec4(SLAB[k], SLAB[k + 1u], SLAB[k + 2u], SLAB[k + 3u]);",
+                ),
                 (STORE, "SLAB[address.byte / 4u] = word;"),
             ],
         ),
@@ -159,6 +172,11 @@ fn accessors(stores: Stores, slabs: usize) -> String {
             "atomic<u32>",
             &[
                 (LOAD, "return atomicLoad(&SLAB[address.byte / 4u]);"),
+                (
+                    QUAD,
+                    "let k = address.byte / 4u; return vec4(atomicLoad(&SLAB[k]), \
+                     atomicLoad(&SLAB[k + 1u]), atomicLoad(&SLAB[k + 2u]), atomicLoad(&SLAB[k + 3u]));",
+                ),
                 (STORE, "atomicStore(&SLAB[address.byte / 4u], word);"),
                 (
                     "toggle_word(address: Address, bits: u32)",
@@ -167,7 +185,8 @@ fn accessors(stores: Stores, slabs: usize) -> String {
             ],
         ),
     };
-    let mut text = String::new();
+    // Whether `load_quad` starts at a multiple of 16 bytes, rather than of 4.
+    let mut text = format!("const WHOLE_QUADS = {};\n", stores == Stores::Quads);
     for slab in 0..slabs {
         let space = "var<storage, read_write>";
         let _ = writeln!(text, "@group(1) @binding({slab}) {space} slab{slab}: array<{element}>;");

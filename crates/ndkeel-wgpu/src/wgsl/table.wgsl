@@ -65,6 +65,16 @@ fn read_address(at: ptr<function, u32>) -> Address {
     return Address(words.x, words.y);
 }
 
+// The operands of steps that are fused into a kernel, each moved on by its offset.
+alias Starts = array<Address, 4>;
+
+fn read_starts(at: ptr<function, u32>, offsets: vec4<u32>) -> Starts {
+    let first = plus(read_address(at), offsets.x);
+    let second = plus(read_address(at), offsets.y);
+    let third = plus(read_address(at), offsets.z);
+    return Starts(first, second, third, plus(read_address(at), offsets.w));
+}
+
 fn read_$T(at: ptr<function, u32>) -> $T {
     return decode_$T(read_pair(at));
 }

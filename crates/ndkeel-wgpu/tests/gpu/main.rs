@@ -3,13 +3,16 @@
 
 mod failures;
 mod faults;
+mod fusion;
 mod helpers;
 mod launches;
+mod lengths;
 mod limits;
 mod magnitudes;
 mod segments;
 mod sharing;
 mod sums;
+mod weights;
 
 use ndkeel::{DType, Result, Runtime, Scalar, Tensor};
 use ndkeel_wgpu::Options;
@@ -21,7 +24,10 @@ fn open(options: Options) -> Option<Runtime> {
 
 /// A runtime on each adapter, for what one driver alone gets wrong.
 fn every_adapter() -> impl Iterator<Item = Runtime> {
-    (0..ndkeel_wgpu::adapters().len().max(1)).filter_map(|index| open(Options::new().index(index)))
+    let listed = ndkeel_wgpu::adapters();
+    let gl = Runtime::builder().gpu(Options::new().backend("gl")).strict(true).build().ok();
+    let unlisted = gl.filter(|_| listed.iter().all(|adapter| adapter.backend() != "gl"));
+    (0..listed.len().max(1)).filter_map(|index| open(Options::new().index(index))).chain(unlisted)
 }
 
 #[derive(Debug)]
@@ -33,6 +39,7 @@ struct Cost {
     bind_groups: u64,
     table_bytes: u64,
     lowerings: u64,
+    trials: u64,
 }
 
 /// What `work` asks of the driver.
@@ -51,6 +58,7 @@ fn cost(rt: &Runtime, work: impl FnOnce() -> Result<()>) -> Result<Cost> {
         bind_groups: added("bind_groups"),
         table_bytes: added("table_bytes"),
         lowerings: added("lowerings"),
+        trials: added("trials"),
     })
 }
 

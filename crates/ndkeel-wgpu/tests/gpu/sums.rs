@@ -9,7 +9,7 @@ use crate::limits::{Program, compare};
 use crate::{assert_agree, cost, numbers, open};
 
 /// Sixteenths from about -3 to 3, whose products float32 sums exactly.
-fn reals(rt: &Runtime, shape: &[usize], dtype: DType) -> Result<Tensor> {
+pub(crate) fn reals(rt: &Runtime, shape: &[usize], dtype: DType) -> Result<Tensor> {
     numbers(rt, shape, dtype)?.subtract(50.0)?.multiply(0.0625)
 }
 

@@ -67,14 +67,16 @@ fn read_head(task: u32, group: u32, lane: u32) -> Head {
     let mask = read_matrix(&at, second.x);
     let weight = read_matrix(&at, second.y);
     let tokens = read_pair(&at);
+    // A task may have many parts of the keys, and then the walk's last operand is a part's first.
+    let keys = min(tokens.y - second.z, read_word(&at));
     let widths = read_pair(&at);
-    let horizon = i32(read_word(&at));
+    let horizon = i32(read_word(&at) - second.z);
     let window = read_word(&at);
     let early_scale = read_$REAL(&at);
     let scale = read_$REAL(&at);
     // Under a causal mask the last queries have the most work, so they start first.
     let block = blocks - 1u - group % blocks;
-    let head = Head(output, query, key, value, mask, weight, tokens.x, tokens.y, widths.x, widths.y, horizon, window, early_scale, scale, block * SIDE, group / blocks % strips, false, false);
+    let head = Head(output, query, key, value, mask, weight, tokens.x, keys, widths.x, widths.y, horizon, window, early_scale, scale, block * SIDE, group / blocks % strips, false, false);
     if $SEGMENTED {
         return own_segment(head, &at, block, lane);
     }

@@ -4,13 +4,13 @@
 //! keys are cut into parts, each of which gives an output, its largest score and its total weight.
 //! The parts' outputs are then averaged by their shares of the whole weight.
 
+mod merge;
+
 use std::ops::Range;
 
 use ndkeel_core::{DType, Result, Shape, ensure};
-use ndkeel_ops::PairReduction;
 
 use super::chunks::chunks;
-use super::fold::{Fold, Kind};
 use super::segments;
 use super::teams::countable;
 use crate::lower::{Cuts, Effort, Kernel, Lowering, Operand, Walk};
@@ -26,6 +26,8 @@ const MOST_PANELS: usize = 4;
 const SINGLE_KEYS: usize = 1024;
 /// Below this many queries in all, decoding takes keys in shorter parts to occupy a GPU.
 const BUSY_QUERIES: usize = 64;
+/// Those parts, of which it takes more than two to repay the pass that joins them.
+const SHORT_PART: usize = 256;
 /// The loop iterations that a lane may take. Some drivers end a shader at 65,535.
 const TURNS: usize = 48_000;
 /// The widest query or value, at which one step of either kernel still keeps within that.
@@ -35,6 +37,8 @@ const WIDEST: usize = 1 << 14;
 struct Attention {
     /// For the tiled kernel, the tiles of output columns that a workgroup keeps.
     panels: Option<usize>,
+    /// The side of the cooperative matrices that the tiled kernel uses, if it does.
+    cooperative: Option<usize>,
     dtype: DType,
     /// That of the keys and values.
     cached: DType,
@@ -57,10 +61,20 @@ struct Heads {
     scale: f64,
 }
 
+/// Parts of the keys that are one task.
+#[derive(Clone, Copy)]
+struct Series {
+    count: usize,
+    /// In each but the last.
+    keys: usize,
+    /// From one's results to the next's, and from its weights to the next's.
+    steps: [isize; 2],
+}
+
 impl Heads {
     /// The inputs are the query, the key, the value and any mask.
     fn new(
-        lowering: &Lowering<'_>,
+        lowering: &mut Lowering<'_>,
         out: &Operand,
         inputs: &[Operand],
         (causal, window, scale): (bool, Option<usize>, f64),
@@ -80,14 +94,23 @@ impl Heads {
             (spread(&inputs[1], [keys, width])?, spread(&inputs[2], [keys, value_width])?);
         let mask = inputs.get(3).map(|mask| spread(mask, [queries, keys])).transpose()?;
 
-        let tiled = queries >= FEW_QUERIES && dtype != DType::F64;
-        let panels = tiled.then(|| value_width.div_ceil(SIDE).min(MOST_PANELS));
+        let tiled =
+            lowering.prefers("tiled attention", queries >= FEW_QUERIES && dtype != DType::F64);
+        let panels =
+            tiled.then(|| lowering.settle("panels", value_width.div_ceil(SIDE).min(MOST_PANELS)));
         let longest = match panels {
-            Some(panels) => SIDE * (TURNS / (16 * width.div_ceil(SIDE) + 24 * panels + 24)),
+            Some(panels) => {
+                let (chunks, is_half) = (width.div_ceil(SIDE), dtype == DType::F16);
+                // Cooperative matrices are staged an element at a time.
+                let turns =
+                    if is_half { 64 * chunks + 48 * panels } else { 16 * chunks + 24 * panels };
+                SIDE * (TURNS / (turns + 24))
+            }
             None => {
                 let busy = out.view().len() / value_width >= BUSY_QUERIES;
                 let turns = width.div_ceil(8) + 4 * value_width.div_ceil(32) + 12;
-                (32 * (TURNS / turns)).min(if busy { SINGLE_KEYS } else { SINGLE_KEYS / 2 })
+                let is_split = lowering.prefers("split cache", !busy && keys > 2 * SHORT_PART);
+                (32 * (TURNS / turns)).min(if is_split { SHORT_PART } else { SINGLE_KEYS })
             }
         };
         let mut along = vec![(&key, tokens, width), (&value, tokens, value_width)];
@@ -95,18 +118,24 @@ impl Heads {
         let mut parts = chunks(lowering, &along, longest)?;
         let window = window.filter(|&window| window < keys);
         parts.retain(|part| window.is_none_or(|window| part.end + queries + window > keys + 1));
-        let (cached, partial) = (key.dtype(), parts.len() > 1 && !segmented);
+        let partial = parts.len() > 1 && !segmented;
+        let (cached, partial) =
+            (key.dtype(), lowering.prefers("parts of keys", partial) || partial);
         let masked = mask.as_ref().map(Operand::dtype);
-        let kernel = Attention { panels, dtype, cached, mask: masked, partial, segmented };
+        let is_half = tiled && dtype == DType::F16 && cached == DType::F16;
+        let cooperative = if is_half { lowering.matrices()?.map(|it| it.side) } else { None };
+        let kernel =
+            Attention { panels, cooperative, dtype, cached, mask: masked, partial, segmented };
         Ok(Self { kernel, query, key, value, mask, parts, causal, window, scale })
     }
 
-    /// Adds the tasks for one part of the keys. The outputs are the results and any weights.
+    /// Adds the tasks for one part of the keys, or for a series. The outputs are the results and any weights.
     fn lower(
         &self,
         lowering: &mut Lowering<'_>,
         outputs: &[Operand],
         part: &Range<usize>,
+        series: Option<Series>,
         offsets: Option<&Operand>,
     ) -> Result<()> {
         let (kernel, tokens, written) = (self.kernel, self.query.shape().len() - 2, outputs.len());
@@ -137,7 +166,26 @@ impl Heads {
             let (mask, weights) =
                 (if kernel.mask.is_some() { &inputs[3] } else { out }, &operands[written - 1]);
             let matrices = [out, &inputs[0], &inputs[1], &inputs[2], mask, weights];
-            let heads = Walk::new(&out.shape()[..tokens], 6, |k, axis| matrices[k].stride(axis));
+            let Series { count, keys, steps } =
+                series.unwrap_or(Series { count: 1, keys: part.len(), steps: [0; 2] });
+            let along_keys = |k: usize, axis| matrices[k].stride(axis).wrapping_mul(keys as isize);
+            let stride = |k: usize, axis: usize| match (k, axis.checked_sub(1)) {
+                (6, own) => {
+                    if own.is_none() {
+                        keys as isize
+                    } else {
+                        0
+                    }
+                }
+                (_, Some(own)) => matrices[k].stride(own),
+                (0, None) => steps[0],
+                (1, None) => 0,
+                (2 | 3, None) => along_keys(k, tokens),
+                (4, None) => along_keys(k, tokens + 1),
+                (_, None) => steps[1],
+            };
+            let shape: Shape = [count].iter().chain(&out.shape()[..tokens]).copied().collect();
+            let heads = Walk::new(&shape, 7, stride);
             let [queries, value_width] = [out.shape()[tokens], out.shape()[tokens + 1]];
             let width = inputs[1].shape()[tokens + 1];
             let blocks = match offsets {
@@ -147,14 +195,14 @@ impl Heads {
             };
             let strips = kernel.strips(value_width);
             let task = lowering.task(kernel, countable(blocks * strips * heads.len())?);
-            task.effort(kernel.lanes(), kernel.accesses(part.len(), [width, value_width]));
+            task.effort(kernel.lanes(), kernel.accesses(keys, [width, value_width]));
             task.word(blocks).word(strips).walk(&heads);
             for matrix in matrices {
                 task.address(matrix)
                     .signed(matrix.stride(tokens))
                     .signed(matrix.stride(tokens + 1));
             }
-            task.word(queries).word(part.len()).word(width).word(value_width);
+            task.word(queries).word(part.len()).word(keys).word(width).word(value_width);
             task.signed(horizon - part.start as isize + origin[tokens] as isize);
             task.word(self.window.unwrap_or(u32::MAX as usize));
             let (early, real) =
@@ -190,26 +238,31 @@ pub(super) fn attention(
 ) -> Result<()> {
     let (out, inputs) = &in_groups(out, inputs)?;
     let heads = Heads::new(lowering, out, inputs, settings, false)?;
-    if let [part] = &heads.parts[..] {
-        return heads.lower(lowering, std::slice::from_ref(out), part, None);
+    if !heads.kernel.partial {
+        return heads.lower(lowering, std::slice::from_ref(out), &heads.parts[0], None, None);
     }
     let (real, rank) = (out.dtype().compute(), out.shape().len());
     let mut shape: Shape = [heads.parts.len()].iter().chain(out.shape().iter()).copied().collect();
     let partial = lowering.scratch(real, &shape)?;
     shape[rank] = 2;
     let weights = lowering.scratch(real, &shape)?;
-    for (number, part) in heads.parts.iter().enumerate() {
-        heads.lower(lowering, &[partial.at(0, number)?, weights.at(0, number)?], part, None)?;
+    let outputs = |number| Result::Ok([partial.at(0, number)?, weights.at(0, number)?]);
+    if inputs.iter().chain([&partial, &weights]).all(|operand| operand.place().is_some()) {
+        // Then all parts but the last are equally long.
+        let (first, last) = (&heads.parts[0], &heads.parts[heads.parts.len() - 1]);
+        let series = Series {
+            count: heads.parts.len(),
+            keys: first.len(),
+            steps: [partial.stride(0), weights.stride(0)],
+        };
+        heads.lower(lowering, &outputs(0)?, &(first.start..last.end), Some(series), None)?;
+    } else {
+        for (number, part) in heads.parts.iter().enumerate() {
+            heads.lower(lowering, &outputs(number)?, part, None, None)?;
+        }
     }
-
-    shape[rank] = 1;
-    let shares = lowering.scratch(real, &shape)?;
     lowering.barrier();
-    let peaks_and_totals = [weights.narrow(rank, 0, 1)?, weights.narrow(rank, 1, 1)?];
-    Fold::new(Kind::Shares, 1).lower(lowering, &shares, &peaks_and_totals)?;
-    lowering.barrier();
-    let factors = [partial.clone(), shares.broadcast_to(partial.shape())?];
-    Fold::new(Kind::Pair(PairReduction::Dot), 1).lower(lowering, &out.expand_dims(0)?, &factors)
+    merge::merge(lowering, out, [&partial, &weights])
 }
 
 /// Most segments lie within one part of the keys. So the parts run in turn over one copy of the
@@ -231,7 +284,7 @@ pub(super) fn within_segments(
         outputs.push(lowering.scratch(out.dtype().compute(), &shape)?);
     }
     for part in &heads.parts {
-        heads.lower(lowering, &outputs, part, Some(offsets))?;
+        heads.lower(lowering, &outputs, part, None, Some(offsets))?;
         lowering.barrier();
     }
     Ok(())
@@ -263,16 +316,27 @@ impl Attention {
 }
 
 impl Kernel for Attention {
+    fn name(&self) -> String {
+        if self.cooperative.is_some() { "cooperative attention" } else { "attention" }.into()
+    }
+
     fn shader(cases: &[&Self]) -> Shader {
-        let kernel @ Self { panels, dtype, cached, mask, partial, segmented } = *cases[0];
-        let body =
-            if panels.is_some() { include_str!("tiled.wgsl") } else { include_str!("single.wgsl") };
+        let kernel @ Self { panels, cooperative, dtype, cached, mask, partial, segmented } =
+            *cases[0];
+        let body = match (panels, cooperative) {
+            (None, _) => include_str!("single.wgsl"),
+            (_, None) => concat!(include_str!("tiled.wgsl"), include_str!("plain.wgsl")),
+            _ => concat!(include_str!("tiled.wgsl"), include_str!("cooperative.wgsl")),
+        };
+        let side = cooperative.unwrap_or(0);
         let output = if partial { dtype.compute() } else { dtype };
         Shader::new(
             [include_str!("heads.wgsl"), include_str!("segments.wgsl"), body].concat(),
             kernel.lanes(),
             Stores::of(output),
         )
+        .with("$MATRIX_SIDE", side)
+        .with("$MATRIX", format!("coop_mat{side}x{side}"))
         .with("$PANELS", panels.unwrap_or(0))
         .with("$KEYS", SINGLE_KEYS)
         .with(

@@ -2,7 +2,8 @@
 // the outcome is stored as a state or a result, or is spread over the row.
 //
 // The walk of the rows steps through x, y, the output and the carried states. That of the terms
-// steps through x, y, the output or else a term's position, and z.
+// steps through x, y, the output or else a term's position, and z. Each goes on through the
+// four operands of any prologue, and the four of any epilogue.
 
 const SLOTS = $SLOTSu;
 // Whether a slot has two words.
@@ -33,7 +34,7 @@ fn run(task: u32, group: u32, lane: u32) {
     let terms = read_walk(&at);
     let seat = take_seat(teams, group, lane);
     let row = walk_offsets(rows, 0u, seat.row);
-
+$STARTS
     var state = State();
     if $READS_TERMS {
         for (var next = seat.first; next < seat.end; next += BATCH * teams.size) {
@@ -41,9 +42,10 @@ fn run(task: u32, group: u32, lane: u32) {
             var seconds: array<Run, BATCH>;
             var positions: array<u32, BATCH>;
             for (var k = 0u; k < BATCH; k++) {
-                let offsets = term_offsets(terms, $FLAT, min(next + k * teams.size, seat.end - 1u));
+                let index = min(next + k * teams.size, seat.end - 1u);
+                let offsets = term_offsets(terms, $FLAT, index);
                 positions[k] = first_position + offsets.z;
-                firsts[k] = load(plus(x, row.x + offsets.x), sizes.x);
+                firsts[k] = $FIRST_STEP;
                 if $PAIRS {
                     seconds[k] = load(plus(y, row.y + offsets.y), sizes.x);
                 }
@@ -116,6 +118,14 @@ fn load_state(address: Address) -> State {
         state[slot] = load_bytes$SLOT_BYTES(plus(address, slot * $SLOT_BYTESu));
     }
     return state;
+}
+
+// Where a term lies in the four operands from `first` on, whose last strides are `steps`.
+fn fused_offsets(terms: Walk, first: u32, steps: vec4<u32>, index: u32) -> vec4<u32> {
+    if $FLAT {
+        return index * steps;
+    }
+    return walk_offsets(terms, first, index);
 }
 
 fn load(address: Address, size: u32) -> Run {

@@ -48,14 +48,15 @@ pub(crate) fn reduce(
         Reduction::ArgMin => (Kind::ArgMin, 0.0),
         other => return Err(error!(Unsupported, "it has no kernel for {other:?}")),
     };
-    let mut out = out.clone();
-    if out.shape().len() < x.shape().len() {
-        for axis in reduced {
-            out = out.expand_dims(axis)?;
-        }
-    }
+    let with_terms = |result: &Operand| {
+        let mut missing = reduced.clone().filter(|_| out.shape().len() < x.shape().len());
+        missing.try_fold(result.clone(), |result, axis| result.expand_dims(axis))
+    };
     let fold = Fold { kind, axes, parameters: [parameter, parameter.recip()], subgroups };
-    fold.lower(lowering, &out, std::slice::from_ref(x))
+    let inputs = std::slice::from_ref(x);
+    let [prologue, epilogue] = fold.neighbours(lowering, out, inputs)?;
+    let epilogue = epilogue.map(|it| it.map(with_terms)).transpose()?;
+    fold.lower_between(lowering, &with_terms(out)?, inputs, &[prologue, epilogue])
 }
 
 pub(super) fn reduce_pair(
@@ -80,7 +81,7 @@ pub(super) fn softmax(
     (axis, log): (usize, bool),
 ) -> Result<()> {
     let kind = if log { Kind::LogSoftmax } else { Kind::Softmax };
-    Fold::new(kind, 1 << axis).lower(lowering, out, std::slice::from_ref(x))
+    spread(lowering, Fold::new(kind, 1 << axis), out, std::slice::from_ref(x))
 }
 
 /// The inputs are `x`, a weight, and for a layer norm a bias.
@@ -101,5 +102,15 @@ pub(super) fn norm(
     }
     let inputs = inputs.iter().map(|input| input.broadcast_to(shape));
     let fold = Fold { parameters: [shape[axis] as f64, eps], ..Fold::new(kind, 1 << axis) };
-    fold.lower(lowering, out, &inputs.collect::<Result<SmallVec<[_; 3]>>>()?)
+    spread(lowering, fold, out, &inputs.collect::<Result<SmallVec<[_; 3]>>>()?)
+}
+
+fn spread(
+    lowering: &mut Lowering<'_>,
+    fold: Fold,
+    out: &Operand,
+    inputs: &[Operand],
+) -> Result<()> {
+    let neighbours = fold.neighbours(lowering, out, inputs)?;
+    fold.lower_between(lowering, out, inputs, &neighbours)
 }

@@ -8,7 +8,8 @@ use ndkeel_core::{DType, Layout, Result, Shape, Strides, ensure};
 use smallvec::SmallVec;
 
 use super::rules::{Kind, Rule};
-use super::shader::{Folding, RUN, Sink, Source, lanes};
+use super::shader::{EPILOGUE, Folding, PROLOGUE, RUN, Sink, Source, lanes};
+use crate::kernels::fused::{Fused, MOST_OPERANDS};
 use crate::kernels::teams::{BUSY_GROUPS, Teams, countable};
 use crate::lower::{Cuts, Lowering, Operand, VECTOR, Walk};
 use crate::wgsl::slowness;
@@ -56,6 +57,20 @@ struct Planner<'a> {
     shape: &'a Shape,
     /// Whether the passes over terms move them as vectors.
     packed: bool,
+    neighbours: &'a Neighbours,
+}
+
+/// A prologue with the shape of the inputs, and an epilogue with that of the output.
+pub(super) type Neighbours = [Option<Fused>; 2];
+
+/// How one pass runs.
+struct Form {
+    teams: Teams,
+    /// Of the rows and of the terms, as `frame.wgsl` describes them.
+    walks: [Walk; 2],
+    small: bool,
+    /// Whether it leaves states for another pass to fold.
+    in_parts: bool,
 }
 
 impl Fold {
@@ -71,9 +86,49 @@ impl Fold {
         output: &Operand,
         inputs: &[Operand],
     ) -> Result<()> {
+        self.lower_between(lowering, output, inputs, &[None, None])
+    }
+
+    /// Takes the prologue and the epilogue that are on offer and that it can run. `out` is the job's
+    /// own output, and the epilogue gets its shape.
+    pub(super) fn neighbours(
+        self,
+        lowering: &mut Lowering<'_>,
+        out: &Operand,
+        inputs: &[Operand],
+    ) -> Result<Neighbours> {
+        let shape = inputs[0].shape();
+        let terms = (0..shape.len()).filter(|axis| self.axes >> axis & 1 == 1);
+        let terms: usize = terms.map(|axis| shape[axis]).product();
+        let (rows, capabilities) = (
+            inputs[0].view().len().checked_div(terms).unwrap_or(out.view().len()),
+            lowering.capabilities(),
+        );
+        // Small jobs gain more from sharing a shader. And nothing may have to be cut.
+        let is_whole = inputs.iter().chain([out]).all(|operand| operand.place().is_some())
+            && rows.saturating_mul(size_of::<[u64; RUN]>()) <= capabilities.max_binding;
+        if !lowering.prefers("fused fold", !is_small(rows, terms)) || !is_whole {
+            return Ok([None, None]);
+        }
+        // Besides the inputs there are the output and some states. A prologue replaces the first.
+        let room = capabilities.slabs - inputs.len() - 2;
+        let prologue = Fused::prologue(lowering, room + 1)?;
+        let room = prologue.as_ref().map_or(room, |it| room + 1 - it.operands.len());
+        Ok([prologue, Fused::epilogue(lowering, out, room)?])
+    }
+
+    /// [`lower`](Self::lower) with the [`neighbours`](Self::neighbours) that it took.
+    pub(super) fn lower_between(
+        self,
+        lowering: &mut Lowering<'_>,
+        output: &Operand,
+        inputs: &[Operand],
+        neighbours: &Neighbours,
+    ) -> Result<()> {
         let rule = Rule { kind: self.kind, input: inputs[0].dtype(), output: output.dtype() };
         lowering.require(rule.input)?;
-        let mut planner = Planner { fold: self, rule, shape: inputs[0].shape(), packed: false };
+        let mut planner =
+            Planner { fold: self, rule, shape: inputs[0].shape(), packed: false, neighbours };
         if self.kind.gives_position() {
             countable(planner.only(true, planner.shape).iter().product())?;
         }
@@ -81,7 +136,9 @@ impl Fold {
         let (source, carried) = (Source::Terms, None);
         let sink = if self.kind.spread().is_some() { Sink::Row } else { Sink::Result };
         let whole = Pass { source, inputs, carried, sink, output, origin };
-        planner.packed = whole.is_placed() && planner.can_pack(&whole);
+        let can_pack = whole.is_placed() && planner.can_pack(&whole);
+        let pays = lowering.prefers("packed fold", can_pack && planner.packing_pays(&whole));
+        planner.packed = can_pack && pays;
         match sink {
             Sink::Row => planner.normalise(lowering, whole),
             _ => planner.reduce(lowering, whole),
@@ -137,24 +194,48 @@ impl Planner<'_> {
         slots * self.rule.accumulator().size().div_ceil(4)
     }
 
-    /// Whether the job is large, and each row of each operand is a run of aligned vectors.
+    fn packing_pays(&self, whole: &Pass<'_>) -> bool {
+        let [rows, terms] = self.walks(whole).map(|walk| walk.len());
+        terms >= PACKED.0 && rows.saturating_mul(terms) >= PACKED.1
+    }
+
+    /// Whether the terms lie along one axis, for all values of any parameters.
+    fn is_flat(&self, pass: &Pass<'_>, terms: &Walk) -> bool {
+        let fused = self.fused(pass).into_iter().flatten().flat_map(|it| &it.operands);
+        let mut operands = pass.inputs.iter().chain([pass.output]).chain(fused);
+        let may_part = self.fold.axes.count_ones() > 1 && operands.any(|it| it.freedom.parts);
+        terms.rank() == 1 && (pass.source == Source::States || !may_part)
+    }
+
+    /// The neighbours that a pass runs.
+    fn fused(&self, pass: &Pass<'_>) -> [Option<&Fused>; 2] {
+        let [prologue, epilogue] = self.neighbours.each_ref().map(Option::as_ref);
+        [
+            prologue.filter(|_| pass.source != Source::States),
+            epilogue.filter(|_| pass.sink != Sink::State),
+        ]
+    }
+
+    /// The innermost axis of the terms.
+    fn grain(&self) -> Option<usize> {
+        (0..self.shape.len()).rfind(|&axis| self.is_term(axis) && self.shape[axis] > 1)
+    }
+
+    /// Whether each row of each operand is a run of aligned vectors.
     fn can_pack(&self, whole: &Pass<'_>) -> bool {
         let [rows, terms] = self.walks(whole);
-        let Some(axis) = (0..self.shape.len()).rfind(|&it| self.is_term(it) && self.shape[it] > 1)
-        else {
-            return false;
-        };
+        let Some(axis) = self.grain() else { return false };
         let is_vectors = |operand: &Operand| {
             let mut across =
                 (0..self.shape.len()).filter(|&it| !self.is_term(it) && self.shape[it] > 1);
             (operand.dtype().size(), operand.stride(axis)) == (4, 4)
-                && operand.is_aligned(VECTOR)
+                && operand.stays_aligned(VECTOR)
                 && across.all(|it| operand.stride(it).unsigned_abs().is_multiple_of(VECTOR))
         };
-        (terms.rank() == 1 && terms.len().is_multiple_of(RUN) && self.rule.accumulator().size() == 4)
-            && (terms.len() >= PACKED.0 && rows.len().saturating_mul(terms.len()) >= PACKED.1)
+        (self.is_flat(whole, &terms) && terms.len().is_multiple_of(RUN))
+            && self.rule.accumulator().size() == 4
             // Rows that repeat could need more states than a binding holds.
-            && rows.len() * terms.len() <= whole.inputs[0].view().span().len()
+            && rows.len().saturating_mul(terms.len()) <= whole.inputs[0].view().span().len()
             && whole.inputs.iter().all(is_vectors)
             && (whole.sink != Sink::Row || is_vectors(whole.output))
     }
@@ -175,9 +256,9 @@ impl Planner<'_> {
 
     fn normalise(&self, lowering: &mut Lowering<'_>, whole: Pass<'_>) -> Result<()> {
         if whole.is_placed() {
-            let (teams, walks) = self.arrange(lowering, &whole)?;
-            if teams.parts() == 1 {
-                self.task(lowering, &whole, teams, &walks);
+            let form = self.arrange(lowering, &whole)?;
+            if !form.in_parts {
+                self.task(lowering, &whole, &form);
                 return Ok(());
             }
         }
@@ -186,8 +267,8 @@ impl Planner<'_> {
         self.reduce(lowering, Pass { inputs, sink: Sink::State, output: &totals, ..whole })?;
         lowering.barrier();
         Pass { source: Source::Nothing, ..whole }.pieces(lowering, &totals, |lowering, piece| {
-            let (teams, walks) = self.arrange(lowering, &piece)?;
-            self.task(lowering, &piece, teams, &walks);
+            let form = self.arrange(lowering, &piece)?;
+            self.task(lowering, &piece, &form);
             Ok(())
         })
     }
@@ -217,27 +298,33 @@ impl Planner<'_> {
     }
 
     fn reduce_piece(&self, lowering: &mut Lowering<'_>, pass: Pass<'_>) -> Result<()> {
-        let (teams, walks) = self.arrange(lowering, &pass)?;
-        if teams.parts() == 1 && !self.is_packed(&pass) {
-            self.task(lowering, &pass, teams, &walks);
+        let form = self.arrange(lowering, &pass)?;
+        if !form.in_parts && !self.is_packed(&pass) {
+            self.task(lowering, &pass, &form);
             return Ok(());
         }
         let mut shape = self.only(false, pass.inputs[0].shape());
-        shape[self.fold.axes.trailing_zeros() as usize] = teams.parts();
+        shape[self.fold.axes.trailing_zeros() as usize] = form.teams.parts();
         let partial = self.states(lowering, &shape)?;
         let first = Pass { carried: None, sink: Sink::State, output: &partial, ..pass };
-        self.task(lowering, &first, teams, &self.walks(&first));
+        self.task(lowering, &first, &Form { walks: self.walks(&first), ..form });
         lowering.barrier();
         let inputs = std::slice::from_ref(&partial);
         self.reduce_piece(lowering, Pass { source: Source::States, inputs, ..pass })
     }
 
-    /// The walks of the rows and of the terms, as `frame.wgsl` describes them.
     fn walks(&self, pass: &Pass<'_>) -> [Walk; 2] {
         let (x, shape) = (&pass.inputs[0], pass.inputs[0].shape());
         let input = |k: usize| pass.inputs.get(k).unwrap_or(x);
         let across = [x, input(1), pass.output, pass.carried.unwrap_or(x)];
+        let fused = self.fused(pass);
+        let count =
+            if fused.iter().any(Option::is_some) { EPILOGUE + MOST_OPERANDS } else { PROLOGUE };
+        let of_fused = |k: usize, axis| {
+            fused[usize::from(k >= EPILOGUE)].map_or(0, |it| it.stride(k % MOST_OPERANDS, axis))
+        };
         let along = |k, axis: usize| match k {
+            PROLOGUE.. => of_fused(k, axis),
             2 if pass.sink == Sink::Row => pass.output.stride(axis),
             2 if pass.source == Source::Terms && self.rule.kind.gives_position() => {
                 self.position_stride(axis) as isize
@@ -245,11 +332,13 @@ impl Planner<'_> {
             2 => 0,
             _ => input(k.min(2)).stride(axis),
         };
-        let mut terms = Walk::unordered(&self.only(true, shape), 4, along);
+        let mut terms = Walk::unordered(&self.only(true, shape), count, along);
         if self.is_packed(pass) {
             terms.restep(0, terms.len() / RUN, RUN);
         }
-        [Walk::unordered(&self.only(false, shape), 4, |k, axis| across[k].stride(axis)), terms]
+        let across =
+            |k: usize, axis| across.get(k).map_or_else(|| of_fused(k, axis), |it| it.stride(axis));
+        [Walk::unordered(&self.only(false, shape), count, across), terms]
     }
 
     /// How far a step along an axis moves a term's row-major position.
@@ -258,40 +347,65 @@ impl Planner<'_> {
         usize::from(self.is_term(axis)) * inner.map(|inner| self.shape[inner]).product::<usize>()
     }
 
-    fn arrange(&self, lowering: &Lowering<'_>, pass: &Pass<'_>) -> Result<(Teams, [Walk; 2])> {
+    fn arrange(&self, lowering: &mut Lowering<'_>, pass: &Pass<'_>) -> Result<Form> {
         let walks = self.walks(pass);
         let [rows, terms] = &walks;
-        let whole = Teams::new(lanes(is_small(&walks)), rows, terms, 0)?;
-        if is_small(&walks) {
-            return Ok((whole.grown_to_depth(SHALLOWEST), walks));
+        let small = lowering.holds("small fold", is_small(rows.len(), terms.len()));
+        let whole = Teams::new(lanes(small), rows, terms, 0)?;
+        if small {
+            return Ok(Form {
+                teams: whole.grown_to_depth(SHALLOWEST),
+                walks,
+                small,
+                in_parts: false,
+            });
         }
+        let room = lowering.capabilities().max_binding / (4 * self.state_words() * rows.len());
         let busy = whole.depth().saturating_mul(whole.groups()) / BUSY_GROUPS;
         let mut depth = busy.clamp(SHALLOWEST, DEPTH);
         if pass.source != Source::Nothing {
-            let room = lowering.capabilities().max_binding / (4 * self.state_words() * rows.len());
             depth = depth.max(whole.depth().div_ceil(room.max(1)));
             // Cutting a row in two is not worth a pass.
             depth = if whole.depth() <= (2 * depth).min(DEPTH) { DEPTH } else { depth };
         }
         ensure!(depth <= DEEPEST, Unsupported, "the parts of so many long rows exceed a binding");
-        let teams = whole.with_depth(depth);
+        let natural = whole.with_depth(depth);
+        let settled = whole.with_chunk(lowering.settle("fold's chunk", natural.chunk()));
+        let teams = if settled.parts() <= room { settled.grown_to_depth(DEEPEST) } else { natural };
         countable(teams.groups())?;
-        Ok((teams, walks))
+        let in_parts = lowering.prefers("fold in parts", teams.parts() > 1) || teams.parts() > 1;
+        Ok(Form { teams, walks, small, in_parts })
     }
 
-    fn task(&self, lowering: &mut Lowering<'_>, pass: &Pass<'_>, teams: Teams, walks: &[Walk; 2]) {
+    fn task(&self, lowering: &mut Lowering<'_>, pass: &Pass<'_>, form: &Form) {
         let (rule, Pass { source, sink, inputs, output, carried, origin }) = (self.rule, *pass);
-        let small = is_small(walks);
-        let flat = (!small || source == Source::States) && walks[1].rank() == 1;
+        let Form { teams, ref walks, small, .. } = *form;
+        let flat = (!small || source == Source::States) && self.is_flat(pass, &walks[1]);
+        let flat = lowering.holds("flat fold", flat);
         let subgroups =
             self.fold.subgroups && !small && sink != Sink::Row && teams.size == lanes(small);
         let (resumes, packed) = (carried.is_some(), self.is_packed(pass));
-        let kernel = Folding { rule, source, resumes, sink, small, flat, packed, subgroups };
+        let (fused, along) = (self.fused(pass), self.grain().filter(|_| packed));
+        let [prologue, epilogue] = fused.map(|it| Some(it?.steps(lowering, along)));
+        let kernel = Folding {
+            rule,
+            source,
+            resumes,
+            sink,
+            small,
+            flat,
+            packed,
+            subgroups,
+            prologue,
+            epilogue,
+        };
         let task = teams.record(lowering.task(kernel, teams.groups()));
+        let steps: usize = fused.iter().flatten().map(|it| it.recipe.accesses()).sum();
         let elements = teams.depth() * if packed { RUN } else { 1 };
-        task.effort(lanes(small), elements * (inputs.len() + slowness(rule.input)));
+        task.effort(lanes(small), elements * (inputs.len() + slowness(rule.input) + steps));
         task.word(rule.input.size()).word(rule.output.size());
-        for operand in [inputs.first(), inputs.get(1), inputs.get(2), Some(output), carried] {
+        let x = inputs.first().filter(|_| fused[0].is_none());
+        for operand in [x, inputs.get(1), inputs.get(2), Some(output), carried] {
             task.address(operand.unwrap_or(output));
         }
         let parts_axis = (teams.parts() > 1).then(|| self.fold.axes.trailing_zeros() as usize);
@@ -302,9 +416,10 @@ impl Planner<'_> {
             task.number(parameter, rule.accumulator());
         }
         task.walk(&walks[0]).walk(&walks[1]);
+        fused.into_iter().flatten().for_each(|it| it.record(task, output));
     }
 }
 
-fn is_small([rows, terms]: &[Walk; 2]) -> bool {
-    terms.len() <= SMALL.0 && rows.len().saturating_mul(terms.len()) <= SMALL.1
+fn is_small(rows: usize, terms: usize) -> bool {
+    terms <= SMALL.0 && rows.saturating_mul(terms) <= SMALL.1
 }

@@ -1,6 +1,7 @@
 //! The shader of one pass. Rules that share it differ only in the few functions at its centre.
 
 use super::rules::Rule;
+use crate::kernels::fused::Steps;
 use crate::lower::Kernel;
 use crate::wgsl::{Shader, Stores, switch};
 
@@ -8,6 +9,10 @@ use crate::wgsl::{Shader, Stores, switch};
 pub(super) const RUN: usize = 4;
 /// The elements that a lane asks for together, so that a GPU has enough on their way from memory.
 const IN_FLIGHT: usize = 8;
+
+/// Where in a walk the operands of a prologue start, and those of an epilogue.
+pub(super) const PROLOGUE: usize = 4;
+pub(super) const EPILOGUE: usize = 8;
 
 /// What a pass merges.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +33,7 @@ pub(super) enum Sink {
     Row,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Folding {
     pub(super) rule: Rule,
     pub(super) source: Source,
@@ -42,6 +47,9 @@ pub(super) struct Folding {
     /// Whether it moves four elements of a word at a time. It then stores a state or a row.
     pub(super) packed: bool,
     pub(super) subgroups: bool,
+    /// What makes its terms, and what becomes of its results.
+    pub(super) prologue: Option<Steps>,
+    pub(super) epilogue: Option<Steps>,
 }
 
 /// A job of a few elements should not leave most of a large workgroup idle.
@@ -52,7 +60,8 @@ pub(super) fn lanes(small: bool) -> usize {
 impl Kernel for Folding {
     fn family(&self) -> Option<u32> {
         let whole = self.source == Source::Terms && !self.resumes && self.sink != Sink::State;
-        (self.small && whole).then_some(self.sink as u32)
+        (self.small && whole && self.prologue.is_none() && self.epilogue.is_none())
+            .then_some(self.sink as u32)
     }
 
     fn shader(cases: &[&Self]) -> Shader {
@@ -99,8 +108,27 @@ impl Kernel for Folding {
             ),
         };
         let run = if packed { RUN } else { 1 };
-        Shader::new(frame, lanes(small), stores)
+        let (mut source_text, mut starts) = (frame.to_owned(), String::new());
+        let mut fuse = |steps: &Option<Steps>, name: &str, first: usize, own: &str| {
+            source_text += &steps.as_ref()?.wgsl(name, packed);
+            starts += &format!(
+                "    let {name}_starts = read_starts(&at, walk_offsets(rows, {first}u, seat.row));\n    \
+                 let {name}_steps = four_words(terms.last + {}u);\n",
+                first + 1
+            );
+            let offsets = format!("fused_offsets(terms, {first}u, {name}_steps, index)");
+            Some(format!("{name}({name}_starts, {offsets}, {name}_steps, {own})"))
+        };
+        let first_step = fuse(&cases[0].prologue, "prologue", PROLOGUE, "Run()");
+        let last_step = fuse(&cases[0].epilogue, "epilogue", EPILOGUE, "results");
+        Shader::new(source_text, lanes(small), stores)
             .with("$SINK", ending)
+            .with("$STARTS", starts)
+            .with(
+                "$FIRST_STEP",
+                first_step.unwrap_or("load(plus(x, row.x + offsets.x), sizes.x)".into()),
+            )
+            .with("$LAST_STEP", last_step.unwrap_or("results".into()))
             .with("$COMBINE", combine)
             .with("$SLOTS", rules().map(Rule::slots).max().unwrap_or(1))
             .with("$SLOT_BYTES", if wide { 8 } else { 4 })

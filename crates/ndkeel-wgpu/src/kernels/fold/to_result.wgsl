@@ -1,3 +1,5 @@
     if seat.leads {
-        store(plus(output, row.z), sizes.y, Run(result(rule, state, parameters)[0]));
+        let index = 0u;
+        let results = Run(result(rule, state, parameters)[0]);
+        store(plus(output, row.z), sizes.y, $LAST_STEP);
     }

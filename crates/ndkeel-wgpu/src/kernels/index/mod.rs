@@ -4,6 +4,8 @@
 //! the end. One that spans several slabs is cut along that axis like any other, and each piece
 //! serves the indices that fall in its window.
 
+mod sorted;
+
 use ndkeel_core::{DType, MAX_RANK, Result, Shape, Strides, ensure};
 
 use super::{bits_of, copy};
@@ -95,13 +97,17 @@ pub(super) fn index_add(
     lowering.require(dtype)?;
     let indices = &padded(indices, axis, target.shape().len() - axis - 1)?;
     let kernel = Scatter { target: wide, value: dtype, index: indices.dtype(), adds: true };
+    let add = |lowering: &mut Lowering<'_>, target: &Operand| {
+        let is_done = sorted::add(lowering, kernel, target, [indices, values], axis)?;
+        if is_done { Ok(()) } else { scatter(lowering, kernel, target, [indices, values], axis) }
+    };
     if wide == dtype {
-        return scatter(lowering, kernel, target, [indices, values], axis);
+        return add(lowering, target);
     }
     let sums = lowering.scratch(wide, target.shape())?;
     copy(lowering, &sums, target)?;
     lowering.barrier();
-    scatter(lowering, kernel, &sums, [indices, values], axis)?;
+    add(lowering, &sums)?;
     copy(lowering, target, &sums)
 }
 

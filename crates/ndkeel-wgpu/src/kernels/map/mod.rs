@@ -13,11 +13,13 @@ mod vector;
 use ndkeel_core::{DType, Result};
 use smallvec::SmallVec;
 
+use self::scalar::Elementwise;
+pub(super) use self::vector::Lie;
 use crate::lower::{Cuts, Lowering, Operand, Walk};
 use crate::wgsl::{Operation, Recipe};
 
 /// From this many elements, a job repays a shader and a dispatch of its own.
-const LARGE: usize = 1 << 15;
+pub(crate) const LARGE: usize = 1 << 15;
 
 /// Copies `from`, which broadcasts, converting it to the dtype of `to`.
 pub(crate) fn copy(lowering: &mut Lowering<'_>, to: &Operand, from: &Operand) -> Result<()> {
@@ -46,12 +48,18 @@ pub(crate) fn apply(
     lowering.split(&operands, cuts, &mut |lowering, operands, _| {
         let stride = |k: usize, axis| operands[k].stride(axis);
         let walk = Walk::unordered(operands[0].shape(), operands.len(), stride);
+        let kernel = |small| Elementwise { recipe: recipe.clone(), small };
         if walk.len() < LARGE {
             scalar::lower(lowering, recipe, operands, &walk, true);
-        } else if !transpose::lower(lowering, recipe, operands, &walk)
+            return Ok(());
+        }
+        // That one can run any job.
+        lowering.spare(kernel(true));
+        if !transpose::lower(lowering, recipe, operands, &walk)
             && !vector::lower(lowering, recipe, operands, &walk)?
         {
-            scalar::lower(lowering, recipe, operands, &walk, false);
+            let small = !lowering.may_use(&kernel(false));
+            scalar::lower(lowering, recipe, operands, &walk, small);
         }
         Ok(())
     })

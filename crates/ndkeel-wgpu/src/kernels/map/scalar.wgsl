@@ -4,11 +4,7 @@ fn run(task: u32, group: u32, lane: u32) {
     if index >= read_word(&at) {
         return;
     }
-    let walk = read_walk(&at);
-$LOADS
-    var results: array<vec2<u32>, $OUTPUTS>;
-$CALLS
-$STORES
+    $CALLS
 }
 
 fn operand(at: u32, number: u32) -> Address {
@@ -19,4 +15,4 @@ fn operand_size(at: u32, number: u32) -> u32 {
     return table[at + 3u * number + 2u];
 }
 
-$RECIPES
+$FUNCTIONS

@@ -26,11 +26,15 @@ pub(super) fn lower(
         return false;
     };
 
+    let kernel = Transposing(recipe.clone());
+    if !lowering.may_use(&kernel) {
+        return false;
+    }
     let mut planes = walk.clone();
     planes.restep(0, 1, 0);
     planes.restep(grain, 1, 0);
     let tiles = walk.extent(0).div_ceil(TILE) * walk.extent(grain).div_ceil(TILE);
-    let task = lowering.task(Transposing(recipe.clone()), tiles * planes.len());
+    let task = lowering.task(kernel, tiles * planes.len());
     task.effort(LANES, TILE * TILE / LANES * recipe.accesses());
     task.word(walk.extent(0)).word(walk.extent(grain));
     for (k, operand) in [output, input].into_iter().enumerate() {

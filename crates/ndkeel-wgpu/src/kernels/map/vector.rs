@@ -19,7 +19,7 @@ const MOST_TURNS: usize = 8;
 
 /// How an operand's elements lie along a lane's run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Lie {
+pub(in crate::kernels) enum Lie {
     /// Side by side, and aligned.
     Packed,
     /// In one place.
@@ -70,7 +70,12 @@ pub(super) fn lower(
     let mut body = walk.clone();
     body.restep(0, runs, run);
     let share = LANES * (body.len() / LANES / BUSY_GROUPS).clamp(1, MOST_TURNS);
-    let kernel = Vectorised { recipe: recipe.clone(), operands: lies, flat: body.rank() == 1 };
+    let may_part = operands.iter().any(|operand| operand.freedom.parts);
+    let flat = lowering.holds("flat runs", body.rank() == 1 && !may_part);
+    let kernel = Vectorised { recipe: recipe.clone(), operands: lies, flat };
+    if !lowering.may_use(&kernel) {
+        return Ok(false);
+    }
     let task = lowering.task(kernel, body.len().div_ceil(share));
     task.effort(LANES, share / LANES * run * recipe.accesses());
     task.word(body.len()).word(share).walk(&body);

@@ -3,7 +3,7 @@
 use ndkeel_core::BlockFormat;
 use smallvec::SmallVec;
 
-use super::last_step::MOST_OPERANDS;
+use crate::kernels::fused::MOST_OPERANDS;
 use crate::lower::{Operand, Task, Walk};
 
 /// In a walk, the two factors come first, then the row and the column in the second one's image,
@@ -25,6 +25,7 @@ pub(super) struct Image {
     pub(super) corner: [isize; 3],
 }
 
+#[derive(Clone)]
 pub(super) struct Contraction<'a> {
     pub(super) factors: [&'a Operand; 2],
     pub(super) outputs: SmallVec<[Axis; 6]>,
@@ -96,6 +97,17 @@ impl<'a> Contraction<'a> {
         })
     }
 
+    /// The walks of the rows, the columns and the batch.
+    pub(super) fn output_walks(&self, last: &[Operand]) -> [Walk; 3] {
+        [Role::Row, Role::Column, Role::Batch].map(|role| self.output_walk(last, |it| it == role))
+    }
+
+    /// The same product with its factors in the other order.
+    pub(super) fn swap(&mut self) {
+        self.factors.swap(0, 1);
+        self.outputs.iter_mut().chain(&mut self.terms).for_each(|axis| axis.strides.swap(0, 1));
+    }
+
     pub(super) fn term_walk(&self) -> Walk {
         let shape: SmallVec<[_; 3]> = self.terms.iter().map(|axis| axis.extent).collect();
         Walk::new(&shape, OUTPUT, |k, axis| self.terms[axis].strides[k])
@@ -110,4 +122,16 @@ impl<'a> Contraction<'a> {
         let Image { size, corner } = self.image.unwrap_or(Image { size: [1; 2], corner: [0; 3] });
         task.word(size[0]).word(size[1]).signed(corner[2]).signed(corner[0]).signed(corner[1])
     }
+}
+
+/// Whether the operand, which is the `k`-th of the walks, lies in aligned fours along the first.
+pub(super) fn is_packed(operand: &Operand, k: usize, walks: [&Walk; 3]) -> bool {
+    let size = operand.dtype().size();
+    let strides = walks.map(|walk| (0..walk.rank()).map(move |axis| walk.stride(k, axis)));
+    let mut strides = strides.into_iter().flatten();
+    size <= 4
+        && walks[0].extent(0).is_multiple_of(4)
+        && operand.stays_aligned(4 * size)
+        && strides.next() == Some(size as isize)
+        && strides.all(|stride| stride.unsigned_abs().is_multiple_of(4 * size))
 }

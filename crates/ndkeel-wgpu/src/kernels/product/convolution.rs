@@ -42,16 +42,17 @@ pub(in crate::kernels) fn conv2d(
     let corner = window.padding().map(|padding| -(padding as isize));
 
     let whole = Band { window, last: &[out.unfold(1, groups)?], weight: &weight, x: &x, corner };
-    let sizes = whole.contraction().sizes();
+    let product = whole.contraction();
+    let method = product.method(lowering);
     let seen = whole.reach(0, 1).saturating_mul(whole.reach(1, 1));
-    let channels = sizes.longest(out.dtype()).min(tiles::LONGEST) / taps;
+    let channels = product.longest(lowering, method).min(tiles::LONGEST) / taps;
     let parts = chunks(lowering, &[(&x, 2, seen), (&weight, 2, taps)], channels)?;
     in_parts(
         lowering,
-        (out, bias.as_ref()),
-        ([&x, &weight], sizes),
+        (out, [None, bias.as_ref()]),
+        (&product, method),
         &parts,
-        &mut |lowering, last, it| {
+        &mut |lowering, (_, last), it| {
             let LastStep { recipe, operands } = last;
             let last =
                 operands.iter().map(|it| it.unfold(1, groups)).collect::<Result<Vec<_>>>()?;
@@ -98,7 +99,7 @@ impl<'a> Band<'a> {
         let cuts = Cuts { outputs: 1, axes: 3, axis_of, complete: false };
         lowering.split(&operands, cuts, &mut |lowering, operands, _| {
             let [last @ .., weight, x] = operands else { unreachable!("the factors come last") };
-            Band { last, weight, x, ..*self }.contraction().lower(lowering, recipe, last)
+            Band { last, weight, x, ..*self }.contraction().lower(lowering, None, (recipe, last))
         })
     }
 

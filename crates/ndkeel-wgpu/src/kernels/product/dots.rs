@@ -1,13 +1,12 @@
 //! A team of lanes for each element of the output, for products that are bound by memory or by the
 //! cost of a dispatch.
 
-use ndkeel_core::{BlockFormat, DType, Result};
+use ndkeel_core::{DType, Result};
 
 use super::contraction::Contraction;
 use super::last_step;
-use crate::kernels::quantized;
 use crate::kernels::teams::Teams;
-use crate::lower::{Kernel, Lowering, Operand, Walk};
+use crate::lower::{Kernel, Lowering, Operand};
 use crate::wgsl::{Recipe, Shader, Stores, name, slowness, switch};
 
 /// The most terms that a lane adds up one after another.
@@ -17,15 +16,11 @@ pub(super) const LONGEST: usize = 1 << 15;
 /// A typical team for a long sum.
 pub(super) const LANES_PER_OUTPUT: usize = 16;
 
-/// The quantised weights that a lane takes at a time, which share a scale in every format.
-const WEIGHTS: usize = 16;
-
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Dots {
+pub(super) struct Dots {
     factors: [DType; 2],
     recipe: Recipe,
     image: bool,
-    format: Option<BlockFormat>,
     /// Whether it takes two terms at a time, as the second factor has two in each word.
     paired: bool,
     /// Whether it serves small jobs, which share shaders.
@@ -42,39 +37,44 @@ pub(super) fn lower(
     (recipe, last): (&Recipe, &[Operand]),
     small: bool,
 ) -> Result<()> {
+    let kernel = Dots::new(lowering, contraction, recipe, small);
     let (outputs, mut terms) = (contraction.output_walk(last, |_| true), contraction.term_walk());
-    let image = contraction.image.is_some();
-    let paired = !small && !image && can_pair(contraction, &outputs, &terms);
-    if paired {
+    if kernel.paired {
         terms.restep(0, terms.len() / 2, 2);
-    }
-    let (format, each) =
-        (contraction.format, if contraction.format.is_some() { WEIGHTS } else { 1 });
-    if format.is_some() {
-        terms.restep(0, terms.len() / each, each);
     }
     let teams = Teams::new(lanes(small), &outputs, &terms, 1)?;
     // The sums of a small job are short, and its neighbours in the dispatch keep the device busy.
-    let teams = if small { teams.alone() } else { teams.grown_to_depth(DEPTH / each) };
-    let factors = contraction.factors.map(Operand::dtype);
-    let kernel = Dots { factors, recipe: recipe.clone(), image, format, paired, small };
+    let teams = if small { teams.alone() } else { teams.grown_to_depth(DEPTH) };
+    let accesses = 2 * teams.depth() * slowness(kernel.factors[0]);
     let task = contraction.record(lowering.task(kernel, teams.groups()), last);
-    task.effort(lanes(small), 2 * each * teams.depth() * slowness(factors[0]));
-    teams.record(task).walk(&outputs).walk(&terms);
+    teams.record(task.effort(lanes(small), accesses)).walk(&outputs).walk(&terms);
     Ok(())
 }
 
-fn can_pair(contraction: &Contraction<'_>, outputs: &Walk, terms: &Walk) -> bool {
+fn can_pair(contraction: &Contraction<'_>) -> bool {
+    let terms = contraction.term_walk();
     let sizes = contraction.factors.map(|factor| factor.dtype().size());
     let in_words = |k: usize| {
         terms.stride(k, 0) == sizes[k] as isize
-            && contraction.factors[k].is_aligned(4)
-            && (0..outputs.rank()).all(|axis| outputs.stride(k, axis) % 4 == 0)
+            && contraction.factors[k].stays_aligned(4)
+            && contraction.outputs.iter().all(|axis| axis.strides[k] % 4 == 0)
     };
     sizes[1] == 2 && terms.len().is_multiple_of(2) && in_words(0) && in_words(1)
 }
 
 impl Dots {
+    pub(super) fn new(
+        lowering: &mut Lowering<'_>,
+        contraction: &Contraction<'_>,
+        recipe: &Recipe,
+        small: bool,
+    ) -> Self {
+        let (factors, image) =
+            (contraction.factors.map(Operand::dtype), contraction.image.is_some());
+        let paired = lowering.holds("paired dots", !small && !image && can_pair(contraction));
+        Self { factors, recipe: recipe.clone(), image, paired, small }
+    }
+
     fn output(&self) -> DType {
         self.recipe.dtype(self.recipe.outputs[0])
     }
@@ -95,11 +95,7 @@ impl Dots {
             ("$B", name(self.factors[1]).to_owned()),
             ("$OUT", self.output().size().to_string()),
         ];
-        let (sum, decoder) = match self.format {
-            Some(format) => (include_str!("dots_of_blocks.wgsl"), quantized::decoder(format)),
-            None => (include_str!("dots_of_elements.wgsl"), String::new()),
-        };
-        let template = [include_str!("dots.wgsl"), sum, &decoder].concat();
+        let template = include_str!("dots.wgsl").to_owned();
         let dots = markers.iter().fold(template, |text, (marker, it)| text.replace(marker, it));
         dots + &last_step::wgsl(&self.recipe, &format!("last_step{number}"))
     }

@@ -6,11 +6,9 @@ use ndkeel_ops::Op;
 use ndkeel_ops::formula::Formula;
 use smallvec::SmallVec;
 
-use crate::lower::{Lowering, Operand, Work};
+use crate::kernels::fused::{Fused, MOST_OPERANDS};
+use crate::lower::{Lowering, Operand};
 use crate::wgsl::{Operation, Recipe};
-
-/// The output and the recipe's other inputs, whose offsets a shader finds as one vector.
-pub(super) const MOST_OPERANDS: usize = 4;
 
 pub(super) struct LastStep {
     pub(super) recipe: Recipe,
@@ -19,17 +17,18 @@ pub(super) struct LastStep {
 }
 
 impl LastStep {
-    /// The bias broadcasts to the output.
-    pub(super) fn new(out: &Operand, bias: Option<&Operand>) -> Result<Self> {
+    /// The sum is multiplied by any `unit`, and then any `bias` is added. Both broadcast to the output.
+    pub(super) fn new(out: &Operand, [unit, bias]: [Option<&Operand>; 2]) -> Result<Self> {
         let wide = out.dtype().compute();
-        let mut recipe = Recipe::new([wide].into_iter().chain(bias.map(Operand::dtype)));
-        let mut operands = SmallVec::from_iter([out.clone()]);
-        let mut sum = 0;
-        if let Some(bias) = bias {
-            operands.push(bias.broadcast_to(out.shape())?);
-            let add = Formula::of(Op::ADD).expect("add is elementwise");
-            let widened = recipe.push(Operation::Cast, &[1], wide);
-            sum = recipe.push(Operation::Map(add), &[sum, widened], wide);
+        let steps = [unit.map(|it| (Op::MULTIPLY, it)), bias.map(|it| (Op::ADD, it))];
+        let dtypes = steps.iter().flatten().map(|step| step.1.dtype());
+        let mut recipe = Recipe::new([wide].into_iter().chain(dtypes));
+        let (mut operands, mut sum) = (SmallVec::from_iter([out.clone()]), 0);
+        for (op, operand) in steps.into_iter().flatten() {
+            let formula = Formula::of(op).expect("the op is elementwise");
+            let widened = recipe.push(Operation::Cast, &[operands.len() as u16], wide);
+            sum = recipe.push(Operation::Map(formula), &[sum, widened], wide);
+            operands.push(operand.broadcast_to(out.shape())?);
         }
         let rounded = recipe.push(Operation::Cast, &[sum], out.dtype());
         recipe.outputs.push(rounded);
@@ -38,52 +37,26 @@ impl LastStep {
 
     /// Takes in the epilogue that is on offer, if all its operands can be bound as they are.
     pub(super) fn take_epilogue(&mut self, lowering: &mut Lowering<'_>) -> Result<()> {
-        let (out, float64) = (self.operands[0].clone(), lowering.capabilities().float64);
-        let is_sum = |input: &Operand| {
-            (input.dtype(), input.shape(), input.place()) == (out.dtype(), out.shape(), out.place())
-                && (0..out.shape().len()).all(|axis| input.stride(axis) == out.stride(axis))
-        };
-        let wanted = |work: &Work| {
-            let others = work.inputs().iter().filter(|input| !is_sum(input));
-            is_sum(work.output())
-                && work.recipe.as_ref().is_some_and(|recipe| float64 || !recipe.needs_float64())
-                && self.operands.len() + others.clone().count() <= MOST_OPERANDS
-                && self.operands.iter().chain(others).all(|operand| operand.place().is_some())
-        };
-        let Some(work @ Work { recipe: Some(epilogue), .. }) = lowering.take_epilogue(wanted)
-        else {
+        if self.operands.iter().any(|operand| operand.place().is_none()) {
+            return Ok(());
+        }
+        let room = MOST_OPERANDS - self.operands.len();
+        let Some(epilogue) = Fused::epilogue(lowering, &self.operands[0], room)? else {
             return Ok(());
         };
-
-        let others: Vec<_> = work.inputs().iter().filter(|input| !is_sum(input)).collect();
-        let own = self.recipe.inputs.len() as u16;
-        let dtypes = self.recipe.inputs.iter().copied().chain(others.iter().map(|it| it.dtype()));
-        let mut fused = Recipe::new(dtypes);
-        let sum = append(&mut fused, &self.recipe, (0..own).collect());
-        let mut next = own..;
-        let inputs =
-            work.inputs().iter().map(|it| if is_sum(it) { Some(sum) } else { next.next() });
-        let result = append(&mut fused, epilogue, inputs.flatten().collect());
-        fused.outputs.push(result);
+        let (own, others) = (self.recipe.inputs.len() as u16, &epilogue.recipe.inputs[1..]);
+        let mut fused = Recipe::new(self.recipe.inputs.iter().chain(others).copied());
+        let sum = fused.append(&self.recipe, (0..own).collect());
+        let inputs = sum.into_iter().chain((own..).take(others.len())).collect();
+        fused.outputs = fused.append(&epilogue.recipe, inputs);
         self.recipe = fused;
-        for other in others {
-            self.operands.push(other.broadcast_to(out.shape())?);
-        }
+        self.operands.extend(epilogue.operands);
         Ok(())
     }
 
     pub(super) fn operands_with(&self, factors: [Operand; 2]) -> SmallVec<[Operand; 4]> {
         self.operands.iter().cloned().chain(factors).collect()
     }
-}
-
-/// Adds the steps of `other` with these registers as its inputs, and returns that of its output.
-fn append(recipe: &mut Recipe, other: &Recipe, mut registers: Vec<u16>) -> u16 {
-    for step in &other.steps {
-        let operands = step.operands.map(|register| registers[usize::from(register)]);
-        registers.push(recipe.push(step.kind, &operands, step.dtype));
-    }
-    registers[usize::from(other.outputs[0])]
 }
 
 /// WGSL for `fn <function>(problem, offsets, sum) -> bits`, which runs a recipe at the element

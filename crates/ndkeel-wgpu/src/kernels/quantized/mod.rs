@@ -1,9 +1,12 @@
 //! Quantised weights: the WGSL that decodes a format, which follows from its definition, and the
 //! conversions to and from blocks. Shaders read the blocks as the file has them.
 
+mod units;
+
 use ndkeel_core::definition::{Base, Factor, Field, Integers, Levels};
 use ndkeel_core::{BlockFormat, DType, Result};
 
+pub(super) use self::units::{UNIT, Units};
 use super::copy;
 use super::teams::countable;
 use crate::lower::{Cuts, Kernel, Lowering, Operand, Walk};
@@ -15,30 +18,34 @@ const LANES: usize = 64;
 pub(super) fn decoder(format: BlockFormat) -> String {
     let definition = format.definition();
     let minimum = definition.minimum.as_ref().map_or("0.0".to_owned(), factor);
+    let codes = |field: &Field| format!("four_bits(block, item, {})", bit_field(field));
     include_str!("blocks.wgsl")
         .replace("$ELEMENTS", &definition.elements.to_string())
         .replace("$BYTES", &definition.bytes.to_string())
         .replace("$GROUP", &definition.group.to_string())
-        .replace("$CODES", &integers(&definition.codes, "four_bits(block, item"))
+        .replace("$CODES", &integers(&definition.codes, codes))
         .replace("$SCALE", &factor(&definition.scale))
         .replace("$MINIMUM", &minimum)
 }
 
-/// An expression for a vector of integers as floats, given how a call that reads a field begins.
-fn integers(integers: &Integers, call: &str) -> String {
-    let field = |&Field { items: [first, end], at, run, bits, skip, place }| {
-        format!("{call}, BitField({first}u, {end}u, {at}u, {run}u, {bits}u, {skip}u, {place}u))")
-    };
-    let bits = integers.fields.iter().map(field).collect::<Vec<_>>().join(" | ");
+fn bit_field(&Field { items: [first, end], at, run, bits, skip, place }: &Field) -> String {
+    format!("BitField({first}u, {end}u, {at}u, {run}u, {bits}u, {skip}u, {place}u)")
+}
+
+/// A table as a vector of its bytes.
+fn levels(table: [i8; 16]) -> String {
+    let bytes = table.map(|level| level as u8);
+    let words = bytes.as_chunks().0.iter().map(|&it| format!("{}u", u32::from_le_bytes(it)));
+    format!("vec4({})", words.collect::<Vec<_>>().join(", "))
+}
+
+/// An expression for a vector of integers as floats, given one for the bits of a field.
+fn integers(integers: &Integers, read: impl Fn(&Field) -> String) -> String {
+    let bits = integers.fields.iter().map(read).collect::<Vec<_>>().join(" | ");
     match integers.levels {
         Levels::Minus(middle) => format!("(vec4<f32>({bits}) - {middle}.0)"),
         Levels::Signed => format!("signed_bytes({bits})"),
-        Levels::Table(table) => {
-            let words = table.map(|level| level as u8);
-            let words =
-                words.as_chunks().0.iter().map(|&it| format!("{}u", u32::from_le_bytes(it)));
-            format!("looked_up({bits}, vec4({}))", words.collect::<Vec<_>>().join(", "))
-        }
+        Levels::Table(table) => format!("looked_up({bits}, {})", levels(table)),
     }
 }
 
@@ -47,8 +54,8 @@ fn factor(factor: &Factor) -> String {
         Base::Half(at) => format!("half_at(plus(block, {at}u))"),
         Base::Exponent(at) => format!("power_at(plus(block, {at}u))"),
     };
-    let multiple =
-        |it: Integers| format!(" * {}.x", integers(&it, "vec4(1u) * one_bits(block, group"));
+    let read = |field: &Field| format!("vec4(one_bits(block, group, {}))", bit_field(field));
+    let multiple = |it: Integers| format!(" * {}.x", integers(&it, read));
     let sign = if factor.negated { "-" } else { "" };
     format!("{sign}{base}{}", factor.multiples.map(multiple).unwrap_or_default())
 }

@@ -54,7 +54,8 @@ fn scan_as(
     let kernel = Scan { kind, input: x.dtype(), output: out.dtype() };
     let wide = if kind == Kind::SplitProduct { SPLIT } else { out.dtype().compute() };
     let extent = x.shape()[axis];
-    let mut len = DEPTH * arrange(&[out.clone(), x.clone()], axis)?.0.size;
+    let team = arrange(&[out.clone(), x.clone()], axis)?.0.size;
+    let mut len = DEPTH * lowering.settle("scan's team", team);
     if x.place().is_none() || out.place().is_none() {
         len = len.min(gathered_bytes(lowering) / wide.size());
     }

@@ -79,6 +79,7 @@ fn sort_piece(
     // Passes alternate between two arrays, and take as many rows at a time as those can hold.
     let (mut batch, mut arrays) = (rows.len(), [out.clone(), out.clone()]);
     if first_runs.count() > 1 {
+        lowering.spare(Sorting { merges: false, last: true, size, positions });
         let words = first_runs.entries * (2 + size / 8);
         batch = batch.min(lowering.capabilities().max_binding / (4 * words));
         ensure!(batch > 0, Unsupported, "the keys of a row of {len} do not fit a binding");
