@@ -18,12 +18,15 @@ pub struct DeviceArgs {
     /// CPU threads [default: one for each core]
     #[arg(long, value_name = "N")]
     pub threads: Option<NonZeroUsize>,
+    /// Fail if the GPU would leave an op to the host
+    #[arg(long)]
+    pub strict: bool,
 }
 
 impl DeviceArgs {
     /// Opens the device.
     pub fn runtime(&self) -> ndkeel::Result<Runtime> {
-        let builder = Runtime::builder().device(&self.device);
+        let builder = Runtime::builder().device(&self.device).strict(self.strict);
         self.threads.into_iter().fold(builder, |it, threads| it.threads(threads.get())).build()
     }
 }

@@ -129,7 +129,7 @@ fn every_model_finds_the_topics_on_several_threads() {
 fn it_trains_on_the_gpu() {
     if ndkeel_testkit::present("gpu", ndkeel::Runtime::gpu(0)).is_some() {
         matches_the_reference("gpu");
-        finds_the_topics("--device gpu");
+        finds_the_topics("--device gpu --strict");
     }
 }
 

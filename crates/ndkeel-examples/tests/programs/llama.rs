@@ -156,6 +156,7 @@ fn gap(model: &Model, variant: Variant, file: &str, device: &str) -> f64 {
     command.current_dir(model.path(".")).args([
         "text.txt",
         "--context=35",
+        "--strict",
         "--model",
         file,
         "--device",
@@ -171,7 +172,7 @@ fn gap(model: &Model, variant: Variant, file: &str, device: &str) -> f64 {
 }
 
 /// Writes `model.gguf`, with its matrices in any format, and with more metadata.
-fn write_gguf(model: &Model, family: &str, format: Option<BlockFormat>, more: Value) {
+pub(super) fn write_gguf(model: &Model, family: &str, format: Option<BlockFormat>, more: Value) {
     fn text(text: &str) -> Vec<u8> {
         [&(text.len() as u64).to_le_bytes(), text.as_bytes()].concat()
     }
@@ -234,7 +235,12 @@ fn write_gguf(model: &Model, family: &str, format: Option<BlockFormat>, more: Va
 }
 
 fn from_gguf(model: &Model, args: &[&str]) -> Result<String, String> {
-    finish(Command::new(GENERATE).arg("--model").arg(model.path("model.gguf")).args(args))
+    finish(
+        Command::new(GENERATE)
+            .args(["--strict", "--model"])
+            .arg(model.path("model.gguf"))
+            .args(args),
+    )
 }
 
 #[test]

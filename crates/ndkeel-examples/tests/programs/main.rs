@@ -1,6 +1,7 @@
 //! Each program on a tiny seeded model, against the same network in plain float64 loops.
 
 mod classify;
+mod counts;
 mod embed;
 mod generate;
 #[cfg(feature = "hub")]
@@ -88,9 +89,14 @@ impl Model {
         ndkeel_io::load(&Runtime::cpu().unwrap(), self.path(name)).unwrap().to_vec().unwrap()
     }
 
-    /// Runs a program in the folder.
+    /// Runs a program in the folder. A GPU may leave nothing to the host.
     fn run(&self, program: &str, args: &[&str]) -> Result<String, String> {
-        finish(Command::new(program).current_dir(self.path(".")).args(["--model", "."]).args(args))
+        finish(
+            Command::new(program)
+                .current_dir(self.path("."))
+                .args(["--model", ".", "--strict"])
+                .args(args),
+        )
     }
 }
 

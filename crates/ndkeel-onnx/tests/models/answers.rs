@@ -13,7 +13,7 @@ fn runtimes() -> Result<Vec<Runtime>> {
 }
 
 #[track_caller]
-fn assert_close(got: &Tensor, wanted: &Tensor, what: &str) -> Result<()> {
+pub(crate) fn assert_close(got: &Tensor, wanted: &Tensor, what: &str) -> Result<()> {
     assert_eq!((got.dtype(), got.shape()), (wanted.dtype(), wanted.shape()), "{what}");
     let [a, b] = [got, wanted].map(|it| it.astype(DType::F32)?.to_vec::<f32>());
     let (a, b) = (a?, b?);

@@ -2,6 +2,8 @@
 //! cases are `cargo xtask onnx`.
 
 mod answers;
+#[cfg(feature = "wgpu")]
+mod counts;
 mod refusals;
 mod training;
 

@@ -159,7 +159,8 @@ fn generate(
     let clock = Instant::now();
     for at in positions {
         position.set(at)?;
-        step.launch()?;
+        // Reading the token submits it.
+        step.enqueue()?;
         if at.is_multiple_of(RELEASE_INTERVAL) {
             model.release_embeddings();
         }

@@ -67,6 +67,38 @@ sample(
     [(normal(b, t, 8), normal(b, t)) for b, t in [(3, 7), (1, 1), (2, 5), (3, 9), (2, 11), (3, 2)]],
 )
 
+# Six layers of BERT as PyTorch exports it. The weights are computed, which keeps the file small.
+LAYER = """<domain: "local", opset_import: ["" : 17]>
+Layer (x, mask, wq, wk, wv, wo, up, down, bias, wide, gain) => (y) {
+  split = Constant<value_ints = [0, 0, 3, 32]>()  joined = Constant<value_ints = [0, 0, 96]>()
+  scale = Constant<value_float = 0.42044821>()  root = Constant<value_float = 1.4142135>()
+  unit = Constant<value_float = 1.0>()  half = Constant<value_float = 0.5>()
+  q0 = MatMul(x, wq)  q1 = Add(bias, q0)  q2 = Reshape(q1, split)  q = Transpose<perm = [0, 2, 1, 3]>(q2)
+  k0 = MatMul(x, wk)  k1 = Add(bias, k0)  k2 = Reshape(k1, split)  k = Transpose<perm = [0, 2, 3, 1]>(k2)
+  v0 = MatMul(x, wv)  v1 = Add(bias, v0)  v2 = Reshape(v1, split)  v = Transpose<perm = [0, 2, 1, 3]>(v2)
+  qs = Mul(q, scale)  ks = Mul(k, scale)  scores = MatMul(qs, ks)  masked = Add(scores, mask)
+  p = Softmax<axis = -1>(masked)  mixed = MatMul(p, v)  back = Transpose<perm = [0, 2, 1, 3]>(mixed)
+  heads = Reshape(back, joined)  o0 = MatMul(heads, wo)  o1 = Add(bias, o0)  o2 = Add(o1, x)
+  h = LayerNormalization(o2, gain, bias)
+  u0 = MatMul(h, up)  u = Add(wide, u0)  u1 = Div(u, root)  erf = Erf(u1)  gate = Add(erf, unit)
+  twice = Mul(u, gate)  g = Mul(twice, half)  d0 = MatMul(g, down)  d1 = Add(bias, d0)  d2 = Add(d1, h)
+  y = LayerNormalization(d2, gain, bias)
+}"""
+SQUARE, FEED = (96, 96), (96, 1152)
+SIDES = {"wq": SQUARE, "wk": SQUARE, "wv": SQUARE, "wo": SQUARE, "up": FEED, "down": FEED[::-1]}
+lines = [f"{name} = MatMul({name}_left, {name}_right)" for name in SIDES]
+lines += [f"x{n + 1} = local.Layer(x{n}, mask, {', '.join(SIDES)}, bias, wide, gain)" for n in range(6)]
+BERT = f"g (float[b, t, 96] x0, float[b, 1, 1, t] mask) => (float[b, t, 96] x6) {{ {' '.join(lines)} }} {LAYER}"
+own = np.random.default_rng(1)
+shapes = {"bias": (96,), "wide": (1152,), "gain": (96,)}
+for name, (height, width) in SIDES.items():
+    shapes |= {f"{name}_left": (height, 2), f"{name}_right": (2, width)}
+factors = {name: own.uniform(-0.2, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
+factors["gain"] += 1
+sizes = [(2, 12), (1, 1), (1, 7), (2, 5)]
+inputs = [[own.standard_normal(it, np.float32) for it in [(b, t, 96), (b, 1, 1, t)]] for b, t in sizes]
+sample("bert", parse(BERT, **factors), inputs)
+
 DECODER = """g (float[1, 2, 4] new, float[1, past, 4] past, float[1, 1, total] mask)
   => (float[1, 2, 4] y, float[1, ?, 4] present) {
   present = Concat<axis = 1>(past, new)  k = Transpose<perm = [0, 2, 1]>(present)
