@@ -22,6 +22,10 @@ method gives a `Result<Tensor>` unless it shows another type. `cargo doc -p ndke
 | `impl Pair` | `2`, or `[down, across]` |
 | `Conv` | `Conv::new().stride(2).padding(1).dilation(1).groups(1)` |
 | `&Sliding` | The same with a list for each: `&Sliding::new().stride([2, 2]).ceil_mode(true)` |
+| `Filter` | `Filter::new(Interpolation::Linear).antialias(true)` |
+| `Padding` | `Edge`, `Reflect`, `Symmetric` or `Wrap` |
+
+With a `window`, attention is `x.sliding_attention(key, value, mask, window, scale)`.
 ";
 
 /// The ops whose method has another name.
@@ -71,13 +75,18 @@ fn read_methods(path: &Path, receiver: &str, methods: &mut HashMap<String, Strin
     for rest in fs::read_to_string(path).unwrap().split("pub fn ").skip(1) {
         let head = rest.split_once(" {").unwrap().0.split_whitespace().collect::<Vec<_>>();
         let head = head.join(" ").replace("( ", "(").replace(", )", ")").replace("Self", "Tensor");
+        // The others belong to the types of settings.
+        if !head.contains("-> Result") {
+            continue;
+        }
         let head = head.trim_end_matches(" -> Result<Tensor>").replace("<E>", "");
+        let head = head.replace("crate::", "").replace("ndkeel_core::", "");
         let name = head.split(['(', '<']).next().unwrap().to_owned();
         let call = match head.split_once("&self") {
             Some((name, rest)) => format!("{receiver}.{name}{}", rest.trim_start_matches(", ")),
             None => format!("Tensor::{head}"),
         };
-        methods.insert(name, call);
+        assert_eq!(methods.insert(name, call), None, "two methods have one name");
     }
 }
 

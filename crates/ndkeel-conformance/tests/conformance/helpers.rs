@@ -75,7 +75,9 @@ fn each_fault_is_caught_and_named() {
     ] {
         let report = check_exp(fault);
         assert!(!report.is_ok() && report.to_string().contains(sign), "{fault:?}: {report}");
-        assert!(report.failures().iter().all(|it| !it.case.contains("float64")), "{report}");
+        // A gradient's case runs in float32 too.
+        let is_innocent = |case: &str| case.contains("float64") && !case.contains("gradient");
+        assert!(!report.failures().iter().any(|it| is_innocent(&it.case)), "{report}");
     }
 }
 
