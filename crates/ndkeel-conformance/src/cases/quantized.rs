@@ -119,10 +119,15 @@ fn linear(d: &mut Draw) -> Array {
     y.reshape(&[rows, vec![n]].concat())
 }
 
-/// Bytes of which many are extremes, since those are what a kernel could saturate on.
+/// Bytes of which many are extremes, since those are what a kernel could saturate on. Some
+/// tensors have only about half the range, as quantisers leave weights, for which a kernel may differ.
 fn given_bytes(d: &mut Draw, name: &'static str, dtype: DType, shape: &[usize]) -> Vec<i32> {
-    let byte =
-        |d: &mut Draw| if d.chance(0.2) { d.pick(&[0, 127, 128, 255]) } else { d.word() as u8 };
+    let [least, most] = d.pick(&[[-128, 127], [-128, 127], [-64, 64], [-128, 0], [-64, 65]]);
+    let byte = |d: &mut Draw| {
+        let signed =
+            if d.chance(0.2) { d.pick(&[least, -1, 0, most]) } else { d.int(least..=most) };
+        signed as u8 ^ if dtype == DType::I8 { 0 } else { 128 }
+    };
     let stored: Vec<_> = (0..shape.iter().product()).map(|_| byte(d)).collect();
     d.given(name, Array::from_bytes(dtype, shape, &stored));
     stored

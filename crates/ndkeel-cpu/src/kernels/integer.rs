@@ -4,6 +4,9 @@
 //! `u` becomes `127 − u`, which is −128 only for the greatest value, a rare one even after a ReLU. It
 //! is raised by one, and the runs that have any get a second dot product for the difference. The
 //! zero points enter afterwards, through the sums of each row and column.
+//!
+//! Quantisers often keep weights within ±64, to spare AVX2's sums of 16 bits. A strip of such weights
+//! is lifted to 0..=128, where those sums need no instruction for the signs.
 
 use std::ops::Range;
 
@@ -41,10 +44,14 @@ const PITCH: usize = SPAN + 16;
 const FETCHING: f32 = 0.05;
 const MULTIPLYING: f32 = 0.1;
 
+/// The lift of a strip whose weights are as they were.
+const UNLIFTED: i32 = -1;
+
 type Run = [u32; RUN / 4];
 
 /// Some rows of activations, each a whole number of runs.
 struct Rows<'a> {
+    depth: usize,
     runs: usize,
     values: &'a mut [Run],
     /// At the start of each row, the runs that were raised: the position, and then by how much.
@@ -58,8 +65,10 @@ struct Loops {
     /// The rows of the weight in a strip.
     lanes: usize,
     is_unsigned: bool,
+    lifts: bool,
     prepare: fn(&[u8], u8, &mut Rows<'_>, usize),
     multiply: fn(&[u8], &Rows<'_>, usize, i32, &mut [i32]),
+    finish: fn(&[i32], &[i32], [i32; 2], &mut [i32]),
 }
 
 #[derive(Clone, Copy)]
@@ -72,8 +81,10 @@ impl WithDot for Choice {
         Loops {
             lanes: D::LANES,
             is_unsigned: D::UNSIGNED,
+            lifts: D::PREFERS_SEVEN_BITS,
             prepare: prepare::<D>,
             multiply: multiply::<D>,
+            finish: finish::<D>,
         }
     }
 }
@@ -115,26 +126,41 @@ fn multiply<D: Dot>(strip: &[u8], rows: &Rows<'_>, count: usize, zero: i32, sums
         || {
             let (weights, of_columns) = strip.split_at(rows.runs * RUN * D::LANES);
             let mut starts = [0i32; 16];
-            let of_columns = cast_slice::<_, i32>(of_columns).iter();
+            let (of_columns, lift) = cast_slice::<_, i32>(of_columns).split_at(D::LANES);
             starts
                 .iter_mut()
                 .zip(of_columns)
                 .for_each(|(start, sum)| *start = sum.wrapping_mul(127 - zero));
             let start = D::load(cast_slice(&starts));
-            let whole = count / TILE * TILE;
-            for first in (0..whole).step_by(TILE) {
-                tile::<D, TILE>(weights, rows, first, start, sums);
-            }
-            for row in whole..count {
-                tile::<D, 1>(weights, rows, row, start, sums);
+            if D::PREFERS_SEVEN_BITS && lift[0] != UNLIFTED {
+                tiles::<D, 7>((weights, lift[0]), rows, count, start, sums);
+            } else {
+                tiles::<D, 8>((weights, 0), rows, count, start, sums);
             }
         },
     );
 }
 
 #[inline(always)]
-fn tile<D: Dot, const N: usize>(
-    weights: &[u8],
+fn tiles<D: Dot, const BITS: usize>(
+    strip: (&[u8], i32),
+    rows: &Rows<'_>,
+    count: usize,
+    start: D,
+    sums: &mut [i32],
+) {
+    let whole = count / TILE * TILE;
+    for first in (0..whole).step_by(TILE) {
+        tile::<D, TILE, BITS>(strip, rows, first, start, sums);
+    }
+    for row in whole..count {
+        tile::<D, 1, BITS>(strip, rows, row, start, sums);
+    }
+}
+
+#[inline(always)]
+fn tile<D: Dot, const N: usize, const BITS: usize>(
+    (weights, lift): (&[u8], i32),
     rows: &Rows<'_>,
     first: usize,
     start: D,
@@ -148,15 +174,31 @@ fn tile<D: Dot, const N: usize>(
     let mut dots = [start.xor(ones); N];
     for run in 0..rows.runs {
         for n in 0..N {
-            dots[n] = dots[n].dot(&weights[run], &values[n][run], 8);
+            dots[n] = dots[n].dot(&weights[run], &values[n][run], BITS);
         }
     }
     for (row, mut dot) in (first..).zip(dots) {
         for [position, by @ ..] in &rows.raised[row * rows.runs..][..rows.totals[row][0] as usize] {
-            dot = dot.dot(&weights[*position as usize], by, 8);
+            dot = dot.dot(&weights[*position as usize], by, BITS);
+        }
+        if BITS == 7 {
+            let negated = rows.totals[row][1].wrapping_sub((rows.depth as u32).wrapping_mul(127));
+            dot = dot.add(D::splat(negated.wrapping_mul(lift as u32)));
         }
         dot.xor(ones).store(cast_slice_mut(&mut sums[row * PITCH..]));
     }
+}
+
+/// Takes from a row's sums each column's shifted zero point times the row's total.
+fn finish<D: Dot>(sums: &[i32], zeros: &[i32], [shift, total]: [i32; 2], out: &mut [i32]) {
+    D::enter(
+        #[inline(always)]
+        || {
+            for ((out, sum), zero) in out.iter_mut().zip(sums).zip(zeros) {
+                *out = sum.wrapping_sub((zero + shift).wrapping_mul(total));
+            }
+        },
+    );
 }
 
 /// How a weight's bytes are laid out for the dot products.
@@ -164,15 +206,16 @@ fn tile<D: Dot, const N: usize>(
 struct Packing {
     lanes: usize,
     runs: usize,
+    lifts: bool,
     is_unsigned: bool,
     /// What that adds to each weight: ±128 if its own dtype is the other one.
     shift: i32,
 }
 
 impl Packing {
-    /// Four terms of each row side by side, and at the end each row's sum.
+    /// Four terms of each row side by side, then each row's sum, and then a register for the lift.
     fn bytes(self) -> usize {
-        (self.runs * RUN + 4) * self.lanes
+        (self.runs * RUN + 8) * self.lanes
     }
 
     fn pack(self, weight: Tile<'_>, strip: &mut [u8]) {
@@ -188,6 +231,15 @@ impl Packing {
             words.next().into_iter().flatten().zip(rest).for_each(|(to, from)| *to = from ^ flip);
             let value = |byte: &u8| i32::from(byte ^ flip ^ bias) - i32::from(bias);
             *sum = row.iter().map(value).fold(0, i32::wrapping_add).to_ne_bytes();
+        }
+        if self.lifts {
+            let all = cast_slice_mut::<_, i8>(words);
+            let (least, most) = all.iter().fold((0, 0), |(a, b), &it| (it.min(a), it.max(b)));
+            let fits = most.abs_diff(least) <= 128;
+            if fits {
+                all.iter_mut().for_each(|it| *it = it.wrapping_sub(least));
+            }
+            sums[self.lanes] = if fits { -i32::from(least) } else { UNLIFTED }.to_ne_bytes();
         }
     }
 }
@@ -229,7 +281,13 @@ pub(super) fn lower(cx: &Lowering<'_>, job: &Job<'_>, slot: &mut Slot) -> Result
         Split::every(columns, loops.lanes),
     ];
     let shift = 128 * (i32::from(is_unsigned) - i32::from(weight.dtype == DType::U8));
-    let packing = Packing { lanes: loops.lanes, runs: depth.div_ceil(RUN), is_unsigned, shift };
+    let packing = Packing {
+        lanes: loops.lanes,
+        runs: depth.div_ceil(RUN),
+        lifts: loops.lifts,
+        is_unsigned,
+        shift,
+    };
     let mut kernel = IntegerLinear {
         loops,
         packing,
@@ -314,7 +372,8 @@ impl Kernel for IntegerLinear {
     fn run(&self, _: usize, parts: Parts<'_>, mut scratch: Scratch<'_>) -> Result<()> {
         let (running, Packing { runs, lanes, shift, .. }) = (parts.running(), self.packing);
         let (values, raised) = (scratch.take(self.chunk * runs), scratch.take(self.chunk * runs));
-        let mut prepared = Rows { runs, values, raised, totals: scratch.take(self.chunk) };
+        let mut prepared =
+            Rows { depth: self.depth, runs, values, raised, totals: scratch.take(self.chunk) };
         let (sums, spare) = (scratch.take::<i32>(self.chunk * PITCH), scratch.take(self.spare()));
         let mut for_x = self.x.port.stage(&mut scratch, self.depth);
         let mut for_weight = self.weight.port.stage(&mut scratch, spare.len());
@@ -375,13 +434,7 @@ impl Kernel for IntegerLinear {
                         self.output.write(
                             &mut for_output,
                             piece.whole().part(n..n + 1, 0..span.len()),
-                            |mut out| {
-                                for ((out, sum), zero) in
-                                    out.row::<i32>(0).iter_mut().zip(sums).zip(zeros)
-                                {
-                                    *out = sum.wrapping_sub((zero + shift).wrapping_mul(total));
-                                }
-                            },
+                            |mut out| (self.loops.finish)(sums, zeros, [shift, total], out.row(0)),
                         );
                     }
                     if let Some(epilogue) = &self.epilogue {

@@ -25,6 +25,8 @@ pub(crate) trait Dot: Pod {
     const WIDE: bool;
     /// Whether [`dot`](Self::dot) takes weights of eight bits as unsigned. If not, they are signed.
     const UNSIGNED: bool;
+    /// Whether it is quicker with seven bits than with eight. A weight of seven may then be 128.
+    const PREFERS_SEVEN_BITS: bool = false;
 
     /// Runs `work`, which must be marked `#[inline(always)]`, with the instructions enabled.
     fn enter<R>(work: impl FnOnce() -> R) -> R;

@@ -36,6 +36,7 @@ fn with_avx512_vnni<R>(work: impl FnOnce() -> R) -> R {
 impl<const VNNI: bool> Dot for Ymm<VNNI> {
     const WIDE: bool = false;
     const UNSIGNED: bool = VNNI;
+    const PREFERS_SEVEN_BITS: bool = !VNNI;
 
     #[inline(always)]
     fn enter<R>(work: impl FnOnce() -> R) -> R {
