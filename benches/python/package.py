@@ -179,9 +179,9 @@ def kmeans(xp: Any, points: Any, centres: Any) -> list[Any]:
     return [(members.T @ points) / xp.sum(members, axis=0)[:, None]]
 
 
-def large(function: Any, *shapes: tuple[int, int]) -> Iterator[Side]:
+def large(function: Any, dtype: str, *shapes: tuple[int, int]) -> Iterator[Side]:
     jax, rng = peers()[1], np.random.default_rng(0)
-    values = [rng.random(shape) for shape in shapes]
+    values = [rng.random(shape).astype(dtype) for shape in shapes]
     ours, arrays = nk.compile(functools.partial(function, nk)), [nk.asarray(it, copy=True) for it in values]
     yield Side(OURS, lambda: ours(*arrays))
     yield Side("numpy", lambda: function(np, *values), 5)
@@ -212,8 +212,10 @@ ROWS: dict[str, Callable[[], Iterator[Side]]] = {
     "small_ops/400": lambda: small_ops(400, with_compilers=True),
     "adam/500": lambda: adam(500, with_compilers=False),
     "adam/50": lambda: adam(50, with_compilers=True),
-    "stencil": lambda: large(stencil, (4096, 4096)),
-    "kmeans": lambda: large(kmeans, (2**20, 16), (16, 16)),
+    "stencil/float64": lambda: large(stencil, "float64", (4096, 4096)),
+    "stencil/float32": lambda: large(stencil, "float32", (4096, 4096)),
+    "kmeans/float64": lambda: large(kmeans, "float64", (2**20, 16), (16, 16)),
+    "kmeans/float32": lambda: large(kmeans, "float32", (2**20, 16), (16, 16)),
     "first_op": first_op,
 }
 

@@ -4,6 +4,8 @@
 #![allow(unsafe_op_in_unsafe_fn)]
 
 use std::ffi::c_int;
+use std::hash::{Hash, Hasher};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ndkeel::{Op, Runtime, Tensor};
 use pyo3::basic::CompareOp;
@@ -22,7 +24,26 @@ use crate::{exchange, index, values, work};
 ///
 /// As in NumPy, a slice is a view: a write through one shows in all.
 #[pyclass(frozen, weakref, module = "ndkeel")]
-pub(crate) struct Array(pub(crate) Tensor);
+pub(crate) struct Array(pub(crate) Tensor, AtomicU64);
+
+impl Array {
+    #[inline]
+    pub(crate) fn of(tensor: Tensor) -> Self {
+        Self(tensor, AtomicU64::new(0))
+    }
+
+    /// A hash of its device, dtype, shape and strides, which a compiled function asks for at each
+    /// call. Binding checks those itself, so a collision is an error and never a wrong result.
+    pub(crate) fn kind(&self) -> u64 {
+        if self.1.load(Relaxed) == 0 {
+            let (layout, mut hasher) = (self.0.layout(), ahash::AHasher::default());
+            (self.0.device(), self.0.dtype(), layout.shape()).hash(&mut hasher);
+            layout.view().steps().for_each(|step| step.hash(&mut hasher));
+            self.1.store(hasher.finish(), Relaxed);
+        }
+        self.1.load(Relaxed)
+    }
+}
 
 impl Drop for Array {
     #[inline]
@@ -52,7 +73,7 @@ impl AsRef<Tensor> for Given {
 }
 
 pub(crate) fn arrays(tensors: impl IntoIterator<Item = Tensor>) -> Vec<Array> {
-    tensors.into_iter().map(Array).collect()
+    tensors.into_iter().map(Array::of).collect()
 }
 
 type Object<'py> = Bound<'py, PyAny>;

@@ -99,7 +99,7 @@ pub(crate) fn call<'py>(
         Some(Given(out)) => runtime.call_into(&out, name, &args, &[]).map(|()| out),
         None => runtime.call(name, &args, &[]),
     };
-    sized(py, &runtime, is_small, run).map(Array)
+    sized(py, &runtime, is_small, run).map(Array::of)
 }
 
 /// Two imports of one NumPy array are blocks of their own, and only their addresses show that they overlap.
@@ -140,12 +140,12 @@ pub(crate) fn may_share_memory(x1: Given, x2: Given) -> bool {
 #[pyfunction]
 pub(crate) fn transfer(py: Python<'_>, x: Given, device: &Device) -> Outcome<Array> {
     let gpu = if device.0.context().is_host() { x.0.runtime() } else { &device.0 };
-    work(py, gpu, || x.0.to(&device.0)).map(Array)
+    work(py, gpu, || x.0.to(&device.0)).map(Array::of)
 }
 
 /// The same bits as another dtype of the same size, with no copy.
 #[pyfunction]
 pub(crate) fn reinterpret(x: Given, dtype: &DType) -> Outcome<Array> {
     let x = x.0;
-    briefly(|| x.runtime().from_block(x.block().clone(), dtype.0, x.layout())).map(Array)
+    briefly(|| x.runtime().from_block(x.block().clone(), dtype.0, x.layout())).map(Array::of)
 }

@@ -106,7 +106,7 @@ pub(crate) fn apply<'py, const N: usize>(
         return Ok(operands[0].clone());
     }
     let run = || runtime.apply(op, &inputs.each_ref().map(Input::operand), Args::NONE);
-    Ok(Bound::new(py, Array(sized(py, runtime, is_small, run)?))?.into_any())
+    Ok(Bound::new(py, Array::of(sized(py, runtime, is_small, run)?))?.into_any())
 }
 
 /// The inputs and the first array among them, if the op takes them as they are.

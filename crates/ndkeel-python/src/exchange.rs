@@ -88,7 +88,7 @@ pub(crate) fn from_capsule(capsule: &Bound<'_, PyAny>) -> Outcome<Array> {
     let owner = PyCapsule::new_with_value(capsule.py(), owned, c"ndkeel.owner")?.unbind();
     // SAFETY: the memory lasts until the deleter runs. As between any two arrays of Python's, the
     // program must not write it from another thread meanwhile.
-    Ok(Array(unsafe { memory.adopt(&runtime, owner) }.map_err(refused)?))
+    Ok(Array::of(unsafe { memory.adopt(&runtime, owner) }.map_err(refused)?))
 }
 
 /// An array over the memory of a view that nobody else holds. None if the elements are not aligned.
@@ -113,7 +113,7 @@ pub(crate) fn from_buffer(view: &Bound<'_, PyMemoryView>, dtype: &DType) -> Outc
     let strides = strides.iter().map(|stride| stride / size).collect();
     let (memory, runtime) = (Strided { first, dtype, shape, strides, read_only }, device::cpu()?);
     // SAFETY: the view keeps the memory, and nobody else can release it. See also `from_capsule`.
-    Ok(Some(Array(briefly(|| unsafe { memory.adopt(&runtime, view.clone().unbind()) })?)))
+    Ok(Some(Array::of(briefly(|| unsafe { memory.adopt(&runtime, view.clone().unbind()) })?)))
 }
 
 fn format(dtype: Type) -> Option<&'static CStr> {

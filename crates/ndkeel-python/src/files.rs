@@ -35,7 +35,7 @@ impl File {
 
     fn load(&self, py: Python<'_>, name: &str, device: &Device) -> Outcome<Array> {
         ensure_readable()?;
-        work(py, &device.0, || self.0.load(&device.0, name)).map(Array)
+        work(py, &device.0, || self.0.load(&device.0, name)).map(Array::of)
     }
 
     fn metadata(&self, key: &str) -> Option<&str> {
@@ -84,12 +84,12 @@ pub(crate) fn freeze(x: Bound<'_, Array>) -> Outcome<Bound<'_, Array>> {
 #[pyfunction]
 #[pyo3(signature = (x, /))]
 pub(crate) fn blocks(x: Given) -> Outcome<Array> {
-    briefly(|| x.0.blocks()).map(Array)
+    briefly(|| x.0.blocks()).map(Array::of)
 }
 
 /// The quantised array whose blocks are the rows of a uint8 array, which it freezes.
 #[pyfunction]
 #[pyo3(signature = (x, /, format))]
 pub(crate) fn as_quantized(py: Python<'_>, x: Given, format: &str) -> Outcome<Array> {
-    work(py, x.0.runtime(), || x.0.as_quantized(format.parse()?)).map(Array)
+    work(py, x.0.runtime(), || x.0.as_quantized(format.parse()?)).map(Array::of)
 }

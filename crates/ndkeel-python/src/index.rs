@@ -144,7 +144,7 @@ pub(crate) fn get<'py>(
     if part.rank() == 0 && indices.iter().all(|it| matches!(it, Index::At(_))) {
         part = sized(py, tensor.runtime(), || true, || part.copy())?;
     }
-    Ok(Bound::new(py, Array(part))?.into_any())
+    Ok(Bound::new(py, Array::of(part))?.into_any())
 }
 
 pub(crate) fn set(
@@ -165,7 +165,7 @@ pub(crate) fn set(
     match Input::of(value).filter(is_plain) {
         Some(input) => write(py, &part, input),
         None => {
-            Ok(crate::python(py, "_indexing", "fill")?.call1((Array(part), value)).map(drop)?)
+            Ok(crate::python(py, "_indexing", "fill")?.call1((Array::of(part), value)).map(drop)?)
         }
     }
 }

@@ -30,7 +30,7 @@ fn describe<'py>(py: Python<'py>, port: &Port) -> PyResult<Described<'py>> {
 }
 
 fn results(outputs: &Outputs) -> Vec<(String, Array)> {
-    outputs.iter().map(|(name, tensor)| (name.into(), Array(tensor.clone()))).collect()
+    outputs.iter().map(|(name, tensor)| (name.into(), Array::of(tensor.clone()))).collect()
 }
 
 #[pymethods]
@@ -68,7 +68,7 @@ impl Model {
     }
 
     fn weights(&self) -> Vec<(&str, Array)> {
-        self.0.weights().map(|(name, tensor)| (name, Array(tensor.clone()))).collect()
+        self.0.weights().map(|(name, tensor)| (name, Array::of(tensor.clone()))).collect()
     }
 
     /// Inside a recording, its ops join that.

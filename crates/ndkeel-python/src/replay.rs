@@ -7,7 +7,7 @@
 
 use ahash::{AHashMap, AHashSet};
 use ndkeel::{Dims, Integer, Layout, Plan, Recording, Result, Runtime, Tensor};
-use ndkeel_core::{View, ensure};
+use ndkeel_core::View;
 use pyo3::prelude::*;
 use pyo3::types::PyList;
 
@@ -21,8 +21,8 @@ use crate::work::{has_lost_driver, work};
 enum Input {
     /// The plan does not use it, or was recorded on the argument itself.
     Settled,
-    /// `bound` is the id of the block that is in its place, and the offset there.
-    Bound { stand_in: Tensor, bound: Option<(u64, usize)>, is_written: bool },
+    /// `bound` is the argument that is in its place.
+    Bound { stand_in: Tensor, bound: Option<Py<Array>>, is_written: bool },
     /// Its elements are copied to the start of `room`.
     Free { room: Tensor, parameters: Vec<Option<Integer>>, is_written: bool },
 }
@@ -220,6 +220,13 @@ impl Replay {
     /// The arguments that share written memory with another, or with what the function reaches by
     /// itself. They cannot be bound. Each is given as its position, its block's id and its offset.
     fn entangled(&self, arguments: Vec<Bound<'_, Array>>) -> Vec<(usize, u64, usize)> {
+        let is_as_before = |(input, argument): (&Input, &Bound<'_, Array>)| match input {
+            Input::Bound { bound, .. } => bound.as_ref().is_some_and(|bound| bound.is(argument)),
+            _ => true,
+        };
+        if self.inputs.iter().zip(&arguments).all(is_as_before) {
+            return Vec::new();
+        }
         let bound = self.inputs.iter().zip(&arguments).enumerate().filter_map(|it| match it {
             (n, (Input::Bound { is_written, .. }, argument)) => {
                 Some((n, &argument.get().0, *is_written))
@@ -238,13 +245,10 @@ impl Replay {
     }
 
     /// Launches it on arguments like those that it was recorded for, and gives the results.
-    fn run<'py>(
-        &mut self,
-        py: Python<'py>,
-        arguments: Vec<Bound<'py, Array>>,
-    ) -> Outcome<Bound<'py, PyList>> {
-        let Self { runtime, plan, inputs, outputs, has_run, .. } = self;
+    fn run<'py>(&mut self, arguments: &Bound<'py, PyList>) -> Outcome<Bound<'py, PyList>> {
+        let (py, Self { runtime, plan, inputs, outputs, has_run, .. }) = (arguments.py(), self);
         let plan = plan.as_ref().expect("it is taken only when dropped");
+        let changed = changed(inputs, arguments)?;
         let mut needed = Vec::new();
         for (n, output) in outputs.iter_mut().enumerate() {
             if let Output::Bound { last, .. } = output {
@@ -252,17 +256,9 @@ impl Replay {
                 needed.extend(last.is_none().then_some(n));
             }
         }
-        let tensors: Vec<_> = arguments.iter().map(|it| &it.get().0).collect();
+        let given: Vec<_> = changed.iter().map(|(n, it)| (&inputs[*n], &it.get().0)).collect();
         let (made, copies) = work(py, runtime, || {
-            ensure!(
-                tensors.len() == inputs.len(),
-                Argument,
-                "the arguments are not those recorded"
-            );
-            inputs
-                .iter_mut()
-                .zip(&tensors)
-                .try_for_each(|(input, tensor)| input.give(plan, tensor))?;
+            given.iter().try_for_each(|(input, tensor)| input.give(plan, tensor))?;
             let mut made = Vec::new();
             for &n in &needed {
                 if let Output::Bound { recorded, .. } = &outputs[n] {
@@ -272,7 +268,7 @@ impl Replay {
                 }
             }
             plan.launch()?;
-            inputs.iter().zip(&tensors).try_for_each(|(input, tensor)| input.give_back(tensor))?;
+            given.iter().try_for_each(|(input, tensor)| input.give_back(tensor))?;
             if !std::mem::replace(has_run, true) {
                 free_recorded(inputs, outputs)?;
             }
@@ -281,15 +277,20 @@ impl Replay {
                 .filter_map(|it| if let Output::Free(it) = it { Some(it) } else { None });
             Ok((made, free.map(Tensor::copy).collect::<Result<Vec<_>>>()?))
         })?;
+        for (n, argument) in changed {
+            if let Input::Bound { bound, .. } = &mut inputs[n] {
+                *bound = Some(argument.unbind());
+            }
+        }
         let (mut made, mut copies, results) =
             (made.into_iter(), copies.into_iter(), PyList::empty(py));
         for output in outputs {
             match output {
-                Output::Argument(n) => results.append(&arguments[*n])?,
-                Output::Free(_) => results.append(copies.next().map(Array))?,
+                Output::Argument(n) => results.append(arguments.get_item(*n)?)?,
+                Output::Free(_) => results.append(copies.next().map(Array::of))?,
                 Output::Bound { last: Some(last), .. } => results.append(&*last)?,
                 Output::Bound { last, .. } => {
-                    *last = made.next().map(|tensor| Py::new(py, Array(tensor))).transpose()?;
+                    *last = made.next().map(|tensor| Py::new(py, Array::of(tensor))).transpose()?;
                     results.append(&*last)?;
                 }
             }
@@ -301,6 +302,26 @@ impl Replay {
     fn explain(&self) -> Option<String> {
         self.plan.as_ref().map(Plan::to_string)
     }
+}
+
+/// The arguments that the plan does not have yet, by position. They count as unbound until a launch
+/// has succeeded.
+fn changed<'py>(
+    inputs: &mut [Input],
+    arguments: &Bound<'py, PyList>,
+) -> PyResult<Vec<(usize, Bound<'py, Array>)>> {
+    let mut changed = Vec::new();
+    for (n, input) in inputs.iter_mut().enumerate() {
+        let argument = arguments.get_item(n)?;
+        match input {
+            Input::Settled => continue,
+            Input::Bound { bound: Some(bound), .. } if bound.is(&argument) => continue,
+            Input::Bound { bound, .. } => *bound = None,
+            Input::Free { .. } => {}
+        }
+        changed.push((n, argument.cast_into()?));
+    }
+    Ok(changed)
 }
 
 /// Whether anybody but the replay can see a result, or has made it a constant.
@@ -325,17 +346,10 @@ fn free_recorded(inputs: &[Input], outputs: &[Output]) -> Result<()> {
 }
 
 impl Input {
-    fn give(&mut self, plan: &Plan, argument: &Tensor) -> Result<()> {
+    fn give(&self, plan: &Plan, argument: &Tensor) -> Result<()> {
         match self {
             Self::Settled => Ok(()),
-            Self::Bound { stand_in, bound, .. } => {
-                let place = Some((argument.block().id(), *argument.layout().offset()));
-                if *bound != place {
-                    plan.bind(stand_in, argument)?;
-                    *bound = place;
-                }
-                Ok(())
-            }
+            Self::Bound { stand_in, .. } => plan.bind(stand_in, argument),
             Self::Free { room, parameters, .. } => {
                 for (parameter, &extent) in parameters.iter().zip(argument.shape().iter()) {
                     parameter.iter().try_for_each(|parameter| parameter.set(extent))?;

@@ -43,28 +43,30 @@ pub(crate) fn custom_gradient(
     backward: Py<PyAny>,
 ) -> Outcome<Array> {
     let backward = move |inputs: &[Tensor], result: &Tensor, gradient: &Tensor| {
-        let args = (arrays(inputs.to_vec()), Array(result.clone()), Array(gradient.clone()));
+        let args =
+            (arrays(inputs.to_vec()), Array::of(result.clone()), Array::of(gradient.clone()));
         callback(|py| tensors(&backward.bind(py).call1(args)?))
     };
-    briefly(|| ndkeel_grad::custom_gradient(&inputs, || one_result(&forward), backward)).map(Array)
+    briefly(|| ndkeel_grad::custom_gradient(&inputs, || one_result(&forward), backward))
+        .map(Array::of)
 }
 
 #[pyfunction]
 pub(crate) fn recompute(device: &Device, part: Py<PyAny>) -> Outcome<Array> {
-    briefly(|| ndkeel_grad::recompute(&device.0, || one_result(&part))).map(Array)
+    briefly(|| ndkeel_grad::recompute(&device.0, || one_result(&part))).map(Array::of)
 }
 
 /// A copy of `x` that counts as a constant in a gradient.
 #[pyfunction]
 #[pyo3(signature = (x, /))]
 pub(crate) fn stop_gradient(py: Python<'_>, x: Given) -> Outcome<Array> {
-    work(py, x.0.runtime(), || ndkeel_grad::stop_gradient(&x.0)).map(Array)
+    work(py, x.0.runtime(), || ndkeel_grad::stop_gradient(&x.0)).map(Array::of)
 }
 
 /// Zeroes each element with chance `p`, and scales the others so that the mean stays.
 #[pyfunction]
 pub(crate) fn dropout(py: Python<'_>, x: Given, p: f64) -> Outcome<Array> {
-    work(py, x.0.runtime(), || ndkeel_grad::dropout(&x.0, p)).map(Array)
+    work(py, x.0.runtime(), || ndkeel_grad::dropout(&x.0, p)).map(Array::of)
 }
 
 /// The mean cross-entropy of scores whose last axis is the classes.
@@ -72,7 +74,8 @@ pub(crate) fn dropout(py: Python<'_>, x: Given, p: f64) -> Outcome<Array> {
 /// `targets` has a chance for each score, or an integer class for each row. A negative class is ignored.
 #[pyfunction]
 pub(crate) fn cross_entropy(py: Python<'_>, scores: Given, targets: Given) -> Outcome<Array> {
-    work(py, scores.0.runtime(), || ndkeel_grad::cross_entropy(&scores.0, &targets.0)).map(Array)
+    work(py, scores.0.runtime(), || ndkeel_grad::cross_entropy(&scores.0, &targets.0))
+        .map(Array::of)
 }
 
 /// Normalises axis 1 by the batch's own statistics, and moves the `running` mean and variance towards them.
@@ -89,7 +92,7 @@ pub(crate) fn batch_norm(
 ) -> Outcome<Array> {
     let running = running.map(|(mean, var)| RunningStats { mean: mean.0, var: var.0, momentum });
     let normalise = || ndkeel_grad::batch_norm(&x.0, &weight.0, &bias.0, running.as_ref(), eps);
-    work(py, x.0.runtime(), normalise).map(Array)
+    work(py, x.0.runtime(), normalise).map(Array::of)
 }
 
 #[pyfunction]
@@ -99,7 +102,7 @@ pub(crate) fn clip_norm(
     gradients: Vec<Given>,
     most: f64,
 ) -> Outcome<Array> {
-    work(py, &device.0, || ndkeel_grad::clip_norm(&gradients, most)).map(Array)
+    work(py, &device.0, || ndkeel_grad::clip_norm(&gradients, most)).map(Array::of)
 }
 
 #[pyclass(frozen, module = "ndkeel._native")]
@@ -150,7 +153,7 @@ impl Optimizer {
     }
 
     fn state(&self) -> Vec<(String, Array)> {
-        self.0.state().into_iter().map(|(name, tensor)| (name, Array(tensor))).collect()
+        self.0.state().into_iter().map(|(name, tensor)| (name, Array::of(tensor))).collect()
     }
 
     fn step(&self, py: Python<'_>, gradients: Vec<Given>) -> Outcome<()> {

@@ -60,14 +60,10 @@ impl<'py> Flat<'py> {
     }
 
     fn describe(&mut self, array: &Array) {
-        let (tensor, device) = (&array.0, array.0.device());
-        let place = if device == ndkeel::DeviceId::CPU { 0 } else { device.index() + 1 };
-        self.words.extend([b'a', tensor.dtype().code(), tensor.rank() as u8, place as u8]);
+        self.words.push(b'a');
         // A recording would be spoiled by the question, and needs no key.
         if !ndkeel::Runtime::is_recording() {
-            let layout = tensor.layout();
-            layout.shape().iter().for_each(|&extent| self.word(extent));
-            layout.view().steps().for_each(|(_, stride)| self.word(stride as usize));
+            self.words.extend(array.kind().to_le_bytes());
         }
     }
 

@@ -84,7 +84,7 @@ pub(crate) fn from_bytes(
     device: &Bound<'_, PyAny>,
 ) -> Outcome<Array> {
     let runtime = device::runtime(Some(device))?;
-    work(device.py(), &runtime, || runtime.from_bytes(dtype.0, &shape[..], bytes)).map(Array)
+    work(device.py(), &runtime, || runtime.from_bytes(dtype.0, &shape[..], bytes)).map(Array::of)
 }
 
 /// The elements as NumPy's `str` has them, or as its `repr` does.
@@ -188,5 +188,5 @@ pub(crate) fn from_lists(
         bytes.extend_from_slice(&bits.to_le_bytes()[..dtype.size()]);
     }
     let make = || runtime.from_bytes(dtype, &nest.shape[..], &bytes);
-    Ok(Some(Array(sized(lists.py(), &runtime, || nest.numbers.len() <= FEW, make)?)))
+    Ok(Some(Array::of(sized(lists.py(), &runtime, || nest.numbers.len() <= FEW, make)?)))
 }

@@ -1,6 +1,7 @@
 """`compile`: a function that is recorded once for each kind of arguments, and replayed after that."""
 
 import functools
+import operator
 import os
 import threading
 import types
@@ -55,8 +56,18 @@ class _Call(NamedTuple):
 
 class _Recorded(NamedTuple):
     replay: Replay
-    #: The results, with the class `Array` in the place of each array.
-    results: Any
+    #: Gives the replay's arrays the form of the function's results.
+    build: Callable[[list[Array]], Any]
+
+
+def _builder(results: Any, count: int) -> Callable[[list[Array]], Any]:
+    """It keeps none of the arrays: the class `Array` marks their places."""
+    form = rebuild(results, [Array] * count)
+    if form is Array:
+        return operator.itemgetter(0)
+    if type(form) in (list, tuple) and all(it is Array for it in form):
+        return type(form)
+    return functools.partial(rebuild, form)
 
 
 class Compiled(Generic[P, R]):
@@ -89,8 +100,8 @@ class Compiled(Generic[P, R]):
             return self._function(*args, **kwargs)
         call = self._call(args, kwargs)
         with self._lock:
-            replay, results = self._find(call)
-            return rebuild(results, replay.run(call.arrays))
+            replay, build = self._find(call)
+            return build(replay.run(call.arrays))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
@@ -157,14 +168,14 @@ class Compiled(Generic[P, R]):
         return found
 
     def _record(self, call: _Call, key: Any, pinned: set[int]) -> _Recorded:
-        skeleton = []
+        builders = []
 
         def trace(stand_ins: tuple[Array, ...]) -> list[Array]:
             results = call.function(list(stand_ins))
             arrays, others = flatten(results)
             if any(isinstance(it, Extent) for it in others):
                 raise RecordingError("a compiled function cannot return a free extent; return asarray of it")
-            skeleton.append(rebuild(results, [Array] * len(arrays)))
+            builders.append(_builder(results, len(arrays)))
             return arrays
 
         extents = {
@@ -173,7 +184,7 @@ class Compiled(Generic[P, R]):
         shapes = ([extents[it] if isinstance(it, Axis) else it for it in shape] for shape in call.free)
         free = dict(enumerate(shapes, len(call.arrays) - len(call.free)))
         device = as_device(self._device or next((x.device for x in call.arrays), None))
-        recorded = _Recorded(Replay(device, trace, call.arrays, free, pinned), skeleton[0])
+        recorded = _Recorded(Replay(device, trace, call.arrays, free, pinned), builders[0])
         self.recordings += 1
         if len(self._recorded) == _MOST_RECORDINGS:
             del self._recorded[next(iter(self._recorded))]
