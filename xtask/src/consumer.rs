@@ -50,8 +50,18 @@ const PROJECTS: [Project; 4] = [
     },
 ];
 
-pub(crate) fn run() -> Result<()> {
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// Try only the Python package
+    #[arg(long)]
+    python: bool,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
     let scratch = tempfile::tempdir()?;
+    if options.python {
+        return try_python(scratch.path());
+    }
     let packages = scratch.path().join("packages");
     unpack_packages(&packages)?;
     try_projects(&packages, &format!("version = \"{VERSION}\""))?;

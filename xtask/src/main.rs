@@ -40,7 +40,7 @@ enum Command {
     /// Run everything that a change must pass
     Ci(ci::Options),
     /// Build and run small projects outside the checkout, from packages and from a git URL
-    Consumer,
+    Consumer(consumer::Options),
     /// Check each crate with no features, and with each feature alone
     Features,
     /// Fuzz the file readers, the expression language and the surface loader
@@ -83,7 +83,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Bench(options) => bench::run(&options),
         Command::Ci(options) => ci::run(&options),
-        Command::Consumer => consumer::run(),
+        Command::Consumer(options) => consumer::run(&options),
         Command::Features => features::run(),
         Command::Fuzz(options) => fuzz::run(&options),
         Command::Gpu(options) => gpu::run(&options),

@@ -52,7 +52,7 @@ impl Extent {
         let (least, most) = self.dim.bounds();
         RecordingError::new_err(format!(
             "Python code cannot branch on or count with the extent of a free axis, which may be from \
-             {least} to {most} at a later call; use it as a size or an operand, or do not make the axis free"
+             {least} to {most} at a later call; use x.shape as a size or an operand, or do not make the axis free"
         ))
     }
 }

@@ -4,6 +4,7 @@
 //! so that the child inherits no lock or borrow from a thread that it does not have.
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
@@ -21,6 +22,10 @@ static AT_WORK: AtomicUsize = AtomicUsize::new(0);
 static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
 /// Whether this is a forked child, and the GPU's driver its parent's.
 static LOST_DRIVER: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    static IS_AT_WORK: Cell<bool> = const { Cell::new(false) };
+}
 
 /// Runs `body` with the GIL.
 #[inline(always)]
@@ -46,7 +51,9 @@ pub(crate) fn released<T: Send>(
     // Counted with the GIL, which a thread that forks holds.
     AT_WORK.fetch_add(1, SeqCst);
     py.detach(|| {
+        IS_AT_WORK.set(true);
         let outcome = briefly(body);
+        IS_AT_WORK.set(false);
         AT_WORK.fetch_sub(1, SeqCst);
         outcome
     })
@@ -99,7 +106,10 @@ pub(crate) fn watch_forks() {
     #[cfg(unix)]
     {
         extern "C" fn before() {
-            while AT_WORK.load(SeqCst) > 0 {
+            // A driver may fork to start a program, in the midst of the very work that this waits for.
+            // SAFETY: any thread may ask, and one that is not Python's gets null.
+            let is_pythons = !unsafe { pyo3::ffi::PyGILState_GetThisThreadState() }.is_null();
+            while is_pythons && !IS_AT_WORK.get() && AT_WORK.load(SeqCst) > 0 {
                 std::thread::sleep(std::time::Duration::from_micros(100));
             }
         }
@@ -107,7 +117,7 @@ pub(crate) fn watch_forks() {
             AT_WORK.store(0, SeqCst);
             LOST_DRIVER.store(HAS_DRIVER.load(Relaxed), Relaxed);
         }
-        // SAFETY: the handlers use only atomics and `nanosleep`, and Python never unloads a module.
+        // SAFETY: the handlers take no lock, and Python never unloads a module.
         unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
     }
 }

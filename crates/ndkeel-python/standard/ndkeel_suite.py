@@ -10,6 +10,7 @@ import re
 from typing import Any
 from unittest import mock
 
+import ndkeel
 import pytest
 
 os.environ["ARRAY_API_TESTS_MODULE"] = "ndkeel"
@@ -25,11 +26,14 @@ EXCEPTIONS = {
 
 
 def _import_helpers() -> None:
-    """Since March 2026 the suite asks on import for the widest complex dtype, even if all are skipped."""
+    """Since March 2026 the suite takes the `max` of the complex dtypes on import, even if there are none.
+
+    float64 stands in, and the tests that give it complex numbers fail as they should.
+    """
     plain = builtins.max
 
     def lenient(*args: Any, **kwargs: Any) -> Any:
-        return ("complex128", 128) if args == ([],) else plain(*args, **kwargs)
+        return (ndkeel.float64, 64) if args == ([],) else plain(*args, **kwargs)
 
     importlib.import_module("array_api_tests")
     with mock.patch("builtins.max", lenient):

@@ -170,6 +170,8 @@ def test_numpy_operands_join_in():
     ]:
         assert repr(result) == "Array([2., 2.], dtype=float32)"
     assert (x == None) is False
+    assert (np.sum(x), np.mean(x, 0), np.argmax(x), np.std(x), x.max(0)) == (2, 1, 0, 0, 1)
+    assert nk.zeros((np.int8(2), nk.asarray(3))).shape == (2, 3)
     assert nk.asarray([x, [np.int64(1), 2]]).tolist() == [[1, 1], [1, 2]]
 
 
@@ -212,7 +214,7 @@ def test_exceptions_are_of_the_usual_classes(error, call):
 def test_a_list_that_holds_itself_is_refused():
     loop = []
     loop.append(loop)
-    for function in [nk.asarray, nk.zeros, nk.compile(lambda x: x)]:
+    for function in [nk.asarray, lambda it: nk.pad(nk.ones(1), it), nk.compile(lambda x: x)]:
         with pytest.raises(ValueError, match="nest"):
             function(loop)
 

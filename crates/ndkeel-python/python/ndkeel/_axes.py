@@ -2,6 +2,9 @@
 
 import operator
 from collections.abc import Sequence
+from typing import Any
+
+from ._native import Extent
 
 Axes = int | Sequence[int]
 Shape = tuple[int, ...]
@@ -21,8 +24,12 @@ def axis_of(axis: int, rank: int) -> int:
     return axis % rank
 
 
-def as_tuple(items: Axes) -> tuple[int, ...]:
-    return tuple(items) if isinstance(items, Sequence) or getattr(items, "ndim", 0) else (items,)  # type: ignore[arg-type]
+def as_tuple(items: Any) -> tuple[Any, ...]:
+    """An integer, or a sequence of them, from any library."""
+    if type(items) is int:
+        return (items,)
+    many = items if isinstance(items, (tuple, list, range)) or getattr(items, "ndim", 0) else (items,)
+    return tuple([it if isinstance(it, Extent) else operator.index(it) for it in many])
 
 
 def axes_of(axes: Axes | None, rank: int) -> tuple[int, ...]:

@@ -184,7 +184,12 @@ class Compiled(Generic[P, R]):
         shapes = ([extents[it] if isinstance(it, Axis) else it for it in shape] for shape in call.free)
         free = dict(enumerate(shapes, len(call.arrays) - len(call.free)))
         device = as_device(self._device or next((x.device for x in call.arrays), None))
-        recorded = _Recorded(Replay(device, trace, call.arrays, free, pinned), builders[0])
+        try:
+            recorded = _Recorded(Replay(device, trace, call.arrays, free, pinned), builders[0])
+        except RecordingError as error:
+            if "another runtime" in str(error):
+                error.add_note(f"The function runs on {device}. compile(device=...) names another.")
+            raise
         self.recordings += 1
         if len(self._recorded) == _MOST_RECORDINGS:
             del self._recorded[next(iter(self._recorded))]
@@ -235,4 +240,6 @@ def compile(
     """
     if function is None:
         return functools.partial(compile, free=free, device=device)
+    if not callable(function):
+        raise TypeError(f"compile takes a function, not {type(function).__name__}")
     return Compiled(function, free or {}, device)

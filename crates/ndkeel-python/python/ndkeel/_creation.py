@@ -162,6 +162,8 @@ def _from_capsule(x: Any, copy: bool | None) -> Array:
 
 def from_dlpack(x: Any, /, *, device: DeviceLike | None = None, copy: bool | None = None) -> Array:
     """An array over the memory of another library's CPU array. One on another device is copied."""
+    if not hasattr(x, "__dlpack__"):
+        raise AttributeError(f"{type(x).__name__} has no __dlpack__; use asarray")
     shared = x if isinstance(x, Array) else _from_capsule(x, copy)
     return asarray(shared, device=device, copy=copy)
 
@@ -286,6 +288,7 @@ def eye(
     """A matrix with ones on diagonal `k`, and zeros elsewhere."""
     shape = (n_rows, n_rows if n_cols is None else n_cols)
     full = call("broadcast_to", ones((), dtype=dtype, device=device), shape)
+    k = max(-(2**62), min(k, 2**62))
     return call("triu", call("tril", full, k), k)
 
 

@@ -3,7 +3,7 @@
 import enum
 import math
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
 
@@ -31,6 +31,20 @@ def restore(data: bytes, dtype: DType, shape: tuple[int, ...], device: Device, f
     return x if format is None else _native.as_quantized(x, format)
 
 
+def _reduction(function: Callable[..., Array]) -> Callable[..., Array]:
+    """A method with NumPy's parameters, since `numpy.sum(x)` and its kin call the one of their name."""
+
+    def method(
+        self: Array, axis: Any = None, *, dtype: Any = None, out: None = None, keepdims: bool = False
+    ) -> Array:
+        if out is not None:
+            raise TypeError(f"{function.__name__} takes no out")
+        return function(self, axis=axis, keepdims=keepdims, **({} if dtype is None else {"dtype": dtype}))
+
+    method.__name__, method.__doc__ = function.__name__, function.__doc__
+    return method
+
+
 class _Methods:
     """Each gets an `Array` as `self`."""
 
@@ -38,9 +52,10 @@ class _Methods:
     __array_priority__ = 100
 
     astype = _creation.astype
-    all, any, max, min = _reductions.all, _reductions.any, _reductions.max, _reductions.min
-    sum, prod, mean = _reductions.sum, _reductions.prod, _reductions.mean
-    argmax, argmin = _reductions.argmax, _reductions.argmin
+    all, any = _reduction(_reductions.all), _reduction(_reductions.any)
+    max, min = _reduction(_reductions.max), _reduction(_reductions.min)
+    argmax, argmin = _reduction(_reductions.argmax), _reduction(_reductions.argmin)
+    sum, prod, mean = _reduction(_reductions.sum), _reduction(_reductions.prod), _reduction(_reductions.mean)
 
     @property
     def T(self: Any) -> Array:
@@ -124,6 +139,9 @@ class _Methods:
 
     def __pos__(self: Any) -> Array:
         return call("copy", self)
+
+    def __divmod__(self: Any, other: Any) -> tuple[Array, Array]:
+        return self // other, self % other
 
     def __complex__(self: Any) -> complex:
         return complex(float(self))
