@@ -7,8 +7,6 @@ import pytest
 
 # SciPy reads it once, on import.
 os.environ["SCIPY_ARRAY_API"] = "1"
-# Mesa's OpenGL driver exports an LLVM, on which the one that PyTorch loads later crashes.
-os.environ.setdefault("WGPU_BACKEND", "vulkan,metal,dx12")
 
 
 @pytest.fixture

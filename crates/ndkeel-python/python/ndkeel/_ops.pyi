@@ -382,7 +382,7 @@ def dequantize(blocks: Array, format: str, dtype: DTypeLike = 'float32') -> Arra
     """The weights in rows of blocks. It is what `astype` does with a quantised tensor."""
 
 def quantized_linear(x: Array, blocks: Array, format: str, bias: Array | None = None) -> Array:
-    """What `linear` does with a quantised weight. It may round each 32 of a row of `x` to 8 bits."""
+    """What `linear` does with a quantised weight. It may round each 32 of a row of `x` to 8 bits, and a GPU may round the weights to float16."""
 
 def integer_linear(x: Array, weight: Array, x_zero: Array, weight_zero: Array, dtype: DTypeLike = 'int32') -> Array:
     """`(x - x_zero) @ (weight - weight_zero).T` of bytes, summed exactly in int32. `x_zero` is 0-d, and `weight_zero` is `[out]`."""
