@@ -20,6 +20,15 @@ fn attend(rt: &Runtime, [queries, keys, width]: [usize; 3], dtype: DType) -> Res
     query.attention(&key.t()?, &value, Some(&mask), true, Some(0.0625))
 }
 
+/// Two queries of four heads, over the aligned rows of a longer cache with two.
+fn decode(rt: &Runtime, [keys, width]: [usize; 2], [dtype, cached]: [DType; 2]) -> Result<Tensor> {
+    let cache = |width| reals(rt, &[keys + 3, 2, width], cached)?.at(3..)?.transpose(0, 1);
+    let mask = numbers(rt, &[2, keys], I32)?.less(70)?;
+    let (query, key, value) =
+        (reals(rt, &[4, 2, width], dtype)?, cache(width)?, cache(width + 16)?);
+    query.attention(&key, &value, Some(&mask), true, Some(0.0625))
+}
+
 fn convolve(rt: &Runtime, x: [usize; 4], weight: [usize; 4], conv: Conv) -> Result<Tensor> {
     let bias = reals(rt, &weight[..1], F32)?;
     reals(rt, &x, F32)?.conv2d(&reals(rt, &weight, F16)?, Some(&bias), conv)?.relu()
@@ -118,13 +127,17 @@ const PRODUCTS: &[Program] = &[
         convolve(rt, [2, 16, 33, 35], [16, 1, 3, 3], Conv::new().padding(1).groups(16))
     }),
     ("decoding", |rt| attend(rt, [2, 1300, 40], F16)),
+    ("a packed cache", |rt| decode(rt, [300, 20], [F32, F32])),
+    ("a packed cache of halves", |rt| decode(rt, [37, 40], [BF16, BF16])),
+    ("a packed cache in parts", |rt| decode(rt, [700, 8], [F32, F16])),
     ("wide heads", |rt| attend(rt, [45, 39, 133], F32)),
     ("many keys", |rt| attend(rt, [8, 26_000, 2], F32)),
 ];
 
 #[test]
-fn folds_with_all_the_adapter_offers() -> Result<()> {
-    compare(Options::new(), FOLDS)
+fn folds_with_all_the_adapter_offers_and_with_none() -> Result<()> {
+    // The second also has a real GPU's teams of lanes, on a software adapter.
+    compare(Options::new(), FOLDS).and(compare(Options::new().default_limits(), FOLDS))
 }
 
 #[test]
@@ -134,8 +147,14 @@ fn products_with_no_features() -> Result<()> {
 
 #[test]
 fn across_small_bindings() -> Result<()> {
-    const NAMES: [&str; 5] =
-        ["long columns", "softmax in three", "merges", "a deep product", "decoding"];
+    const NAMES: [&str; 6] = [
+        "long columns",
+        "softmax in three",
+        "merges",
+        "a deep product",
+        "decoding",
+        "a packed cache in parts",
+    ];
     let programs = FOLDS.iter().chain(PRODUCTS).filter(|program| NAMES.contains(&program.0));
     let programs: Vec<_> = programs.copied().collect();
     assert_eq!(programs.len(), NAMES.len());
@@ -158,6 +177,19 @@ fn millions_of_terms_stay_accurate() -> Result<()> {
         let error = f64::from(total.item::<f32>()?) / (0.1 * len as f64) - 1.0;
         assert!(error.abs() < 1e-5, "the relative error is {error}");
     }
+    Ok(())
+}
+
+#[test]
+fn decoding_moves_an_aligned_cache_as_vectors() -> Result<()> {
+    let Some(rt) = open(Options::new()) else { return Ok(()) };
+    let (cache, len) = (reals(&rt, &[2, 600, 16], F16)?, rt.integer(1..=600)?);
+    let query = reals(&rt, &[4, 1, 16], F32)?;
+    let (plan, _kept) = rt.record(|| {
+        let keys = cache.narrow(1, 0, &len)?;
+        query.attention(&keys, &keys, None, true, None)
+    })?;
+    assert!(plan.to_string().contains("packed attention"), "{plan}");
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use ndkeel_core::{DType, Result, Shape, ensure};
 use super::chunks::chunks;
 use super::segments;
 use super::teams::countable;
-use crate::lower::{Cuts, Effort, Kernel, Lowering, Operand, Walk};
+use crate::lower::{Cuts, Effort, Kernel, Lowering, Operand, VECTOR, Walk};
 use crate::wgsl::{Shader, Stores, slowness};
 
 /// The queries, keys or columns along the side of a tile.
@@ -28,6 +28,8 @@ const SINGLE_KEYS: usize = 1024;
 const BUSY_QUERIES: usize = 64;
 /// Those parts, of which it takes more than two to repay the pass that joins them.
 const SHORT_PART: usize = 256;
+/// The widest head whose single query moves its keys and values as vectors.
+const PACKED_WIDTH: usize = 512;
 /// The loop iterations that a lane may take. Some drivers end a shader at 65,535.
 const TURNS: usize = 48_000;
 /// The widest query or value, at which one step of either kernel still keeps within that.
@@ -39,6 +41,8 @@ struct Attention {
     panels: Option<usize>,
     /// The side of the cooperative matrices that the tiled kernel uses, if it does.
     cooperative: Option<usize>,
+    /// Whether the kernel for single queries moves vectors.
+    packed: bool,
     dtype: DType,
     /// That of the keys and values.
     cached: DType,
@@ -124,8 +128,19 @@ impl Heads {
         let masked = mask.as_ref().map(Operand::dtype);
         let is_half = tiled && dtype == DType::F16 && cached == DType::F16;
         let cooperative = if is_half { lowering.matrices()?.map(|it| it.side) } else { None };
-        let kernel =
-            Attention { panels, cooperative, dtype, cached, mask: masked, partial, segmented };
+        let can_pack = !tiled && !segmented && width.max(value_width) <= PACKED_WIDTH;
+        let packed = can_pack && [out, &key, &value].into_iter().all(has_vector_rows);
+        let packed = lowering.holds("packed cache", packed);
+        let kernel = Attention {
+            panels,
+            cooperative,
+            packed,
+            dtype,
+            cached,
+            mask: masked,
+            partial,
+            segmented,
+        };
         Ok(Self { kernel, query, key, value, mask, parts, causal, window, scale })
     }
 
@@ -218,6 +233,18 @@ impl Heads {
     }
 }
 
+/// Whether its last axis is a run of aligned vectors, whose elements are computed as float32.
+fn has_vector_rows(of: &Operand) -> bool {
+    let (last, size) = (of.shape().len() - 1, of.dtype().size());
+    let mut steps = (0..last).filter(|&axis| of.shape()[axis] > 1).map(|axis| of.stride(axis));
+    of.dtype().compute() == DType::F32
+        && of.stays_aligned(VECTOR)
+        && of.stride(last) == size as isize
+        && of.shape()[last] > 0
+        && (of.shape()[last] * size).is_multiple_of(VECTOR)
+        && steps.all(|step| step.unsigned_abs().is_multiple_of(VECTOR))
+}
+
 /// The output and the inputs, with the heads as groups that each share one head of the keys.
 fn in_groups(out: &Operand, inputs: &[Operand]) -> Result<(Operand, Vec<Operand>)> {
     let axis = |of: &Operand| of.shape().len().checked_sub(3);
@@ -244,7 +271,8 @@ pub(super) fn attention(
     let (real, rank) = (out.dtype().compute(), out.shape().len());
     let mut shape: Shape = [heads.parts.len()].iter().chain(out.shape().iter()).copied().collect();
     let partial = lowering.scratch(real, &shape)?;
-    shape[rank] = 2;
+    // A peak and a total, in the room of a vector.
+    shape[rank] = 4;
     let weights = lowering.scratch(real, &shape)?;
     let outputs = |number| Result::Ok([partial.at(0, number)?, weights.at(0, number)?]);
     if inputs.iter().chain([&partial, &weights]).all(|operand| operand.place().is_some()) {
@@ -317,41 +345,51 @@ impl Attention {
 
 impl Kernel for Attention {
     fn name(&self) -> String {
-        if self.cooperative.is_some() { "cooperative attention" } else { "attention" }.into()
+        match (self.cooperative, self.packed) {
+            (Some(_), _) => "cooperative attention",
+            (_, true) => "packed attention",
+            _ => "attention",
+        }
+        .into()
     }
 
     fn shader(cases: &[&Self]) -> Shader {
-        let kernel @ Self { panels, cooperative, dtype, cached, mask, partial, segmented } =
+        let kernel @ Self { panels, cooperative, packed, dtype, cached, mask, partial, segmented } =
             *cases[0];
         let body = match (panels, cooperative) {
-            (None, _) => include_str!("single.wgsl"),
+            (None, _) if packed => {
+                concat!(include_str!("scores.wgsl"), include_str!("packed.wgsl"))
+            }
+            (None, _) => concat!(include_str!("scores.wgsl"), include_str!("single.wgsl")),
             (_, None) => concat!(include_str!("tiled.wgsl"), include_str!("plain.wgsl")),
             _ => concat!(include_str!("tiled.wgsl"), include_str!("cooperative.wgsl")),
         };
         let side = cooperative.unwrap_or(0);
         let output = if partial { dtype.compute() } else { dtype };
-        Shader::new(
-            [include_str!("heads.wgsl"), include_str!("segments.wgsl"), body].concat(),
-            kernel.lanes(),
-            Stores::of(output),
-        )
-        .with("$MATRIX_SIDE", side)
-        .with("$MATRIX", format!("coop_mat{side}x{side}"))
-        .with("$PANELS", panels.unwrap_or(0))
-        .with("$KEYS", SINGLE_KEYS)
-        .with(
-            "$LOWEST",
-            if dtype == DType::F64 { "-0x1.fffffffffffffp1023" } else { "-0x1.fffffep127" },
-        )
-        .with("$MASKED", mask.is_some())
-        .with_dtype("$BIAS_DTYPE", mask.filter(|it| it.is_float()).unwrap_or(dtype))
-        .with("$BIASED", mask.is_some_and(DType::is_float))
-        .with_dtype("$CACHED", cached)
-        .with("$PARTIAL", partial)
-        .with("$SEGMENTED", segmented)
-        .with("$SIDE", kernel.side())
-        .with_dtype("$REAL", dtype.compute())
-        .with_dtype("$IN", dtype)
-        .with_dtype("$OUT", output)
+        let (stores, elements) = match packed {
+            true => (Stores::Quads, ""),
+            false => (Stores::of(output), include_str!("elements.wgsl")),
+        };
+        let source = [include_str!("heads.wgsl"), include_str!("segments.wgsl"), elements, body];
+        Shader::new(source.concat(), kernel.lanes(), stores)
+            .with("$PACKED_WIDTH", PACKED_WIDTH)
+            .with("$MATRIX_SIDE", side)
+            .with("$MATRIX", format!("coop_mat{side}x{side}"))
+            .with("$PANELS", panels.unwrap_or(0))
+            .with("$KEYS", SINGLE_KEYS)
+            .with(
+                "$LOWEST",
+                if dtype == DType::F64 { "-0x1.fffffffffffffp1023" } else { "-0x1.fffffep127" },
+            )
+            .with("$MASKED", mask.is_some())
+            .with_dtype("$BIAS_DTYPE", mask.filter(|it| it.is_float()).unwrap_or(dtype))
+            .with("$BIASED", mask.is_some_and(DType::is_float))
+            .with_dtype("$CACHED", cached)
+            .with("$PARTIAL", partial)
+            .with("$SEGMENTED", segmented)
+            .with("$SIDE", kernel.side())
+            .with_dtype("$REAL", dtype.compute())
+            .with_dtype("$IN", dtype)
+            .with_dtype("$OUT", output)
     }
 }

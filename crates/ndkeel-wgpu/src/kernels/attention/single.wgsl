@@ -1,27 +1,8 @@
-// One query to a workgroup, as in decoding. Its scores stay in workgroup memory.
+// One query, with keys and values of any layout.
 
 // The lanes that share one key's dot product, and those that read one row of values.
 const TEAM = 8u;
 const COLUMNS = 32u;
-
-var<workgroup> scores: array<Real, $KEYS>;
-var<workgroup> exchange: array<Real, LANES>;
-
-// The largest of the lanes' values or their sum, for every lane.
-fn combine(lane: u32, own: Real, largest: bool) -> Real {
-    exchange[lane] = own;
-    workgroupBarrier();
-    for (var half = LANES / 2u; half > 0u; half /= 2u) {
-        if lane < half {
-            let pair = vec2(exchange[lane], exchange[lane + half]);
-            exchange[lane] = select(pair.x + pair.y, max(pair.x, pair.y), largest);
-        }
-        workgroupBarrier();
-    }
-    let combined = exchange[0];
-    workgroupBarrier();
-    return combined;
-}
 
 fn run(task: u32, group: u32, lane: u32) {
     let head = read_head(task, group, lane);
@@ -49,21 +30,14 @@ fn run(task: u32, group: u32, lane: u32) {
             for (var mate = 1u; mate < TEAM; mate++) {
                 sum += exchange[lane + mate];
             }
-            scores[key] = select(LOWEST, sum * head.scale + bias(head, query, key), sees(head, query, key));
-            peak = max(peak, scores[key]);
+            peak = max(peak, score(head, key, sum));
         }
         workgroupBarrier();
     }
     peak = combine(lane, peak, true);
 
-    var total = Real();
-    for (var key = lane; key < keys; key += LANES) {
-        let seen = sees(head, query, key);
-        scores[key] = select(0.0, exp_$REAL(scores[key] - peak), seen);
-        total += scores[key] + select(Real(), TRACE, seen);
-    }
     let carried = select(0.0, earlier.y * exp_$REAL(earlier.x - peak), $SEGMENTED);
-    total = combine(lane, total, false) + carried;
+    let total = weigh(head, keys, lane, peak) + carried;
     if lane == 0u {
         store_weight(head, query, peak, total);
     }
