@@ -136,3 +136,35 @@ impl<'a> DeviceTuner<'a> {
         Ok(best.0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use ndkeel_core::error;
+
+    use super::*;
+    use crate::jobs::Jobs;
+    use crate::options::Options;
+
+    #[test]
+    fn matrices_that_are_wrong_or_refused_are_given_up_and_counted() -> Result<()> {
+        for is_refused in [true, false] {
+            let opened = Jobs::new(Options::new());
+            let Some(jobs) = ndkeel_testkit::present("gpu", opened) else { return Ok(()) };
+            let (tuner, driver) = (jobs.tuner(), &jobs.gpu.driver);
+            let outcome = if is_refused {
+                Err(error!(Shader, "no such instruction"))
+            } else {
+                let offered = driver.matrices.ok_or("the adapter has no cooperative matrices");
+                let Some(matrices) = ndkeel_testkit::present("matrices", offered) else { continue };
+                assert!(tuner.check(matrices, Trial::expected)?);
+                tuner.check(matrices, |trial| trial.expected().into_iter().rev().collect())
+            };
+            assert!(tuner.judge(Err(error!(Argument, "not about the matrices"))).is_err());
+            assert!(!tuner.has_wrong_matrices());
+            tuner.judge(outcome)?;
+            assert!(tuner.has_wrong_matrices() && tuner.matrices()?.is_none());
+            assert!(driver.counters.by_name().contains(&("failed_checks", 1)));
+        }
+        Ok(())
+    }
+}
