@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ndkeel_core::{Result, ensure, error};
 
-use crate::adapter::{AdapterInfo, Choice, LEAST_STORAGE_BUFFERS};
+use crate::adapter::{AdapterInfo, AdapterKind, Choice, LEAST_STORAGE_BUFFERS};
 use crate::lower::Matrices;
 
 /// Kernels address bytes with 32 bits, and some drivers treat those as signed.
@@ -174,6 +174,7 @@ impl Options {
             // Metal and OpenGL have no such instruction, and naga would spell it out.
             integer_dots: !self.portable && matches!(adapter.backend(), "vulkan" | "dx12"),
             cooperative_matrices: matrices.map(|it| it.side),
+            few_lanes: !self.portable && adapter.kind() == AdapterKind::Software,
             timestamps: features.contains(wgpu::Features::TIMESTAMP_QUERY),
         };
         let cache = self.cache.unwrap_or_else(|| match std::env::var_os(CACHE_VARIABLE) {
@@ -277,6 +278,8 @@ pub struct Capabilities {
     /// The side of the cooperative matrices that the adapter offers. They are used only if
     /// [they prove right](crate::GpuBackend::uses_cooperative_matrices).
     pub cooperative_matrices: Option<usize>,
+    /// Whether lanes take turns on a few processor cores, so that fewer and longer ones are faster.
+    pub few_lanes: bool,
     /// Whether the device can time its own work.
     pub timestamps: bool,
 }

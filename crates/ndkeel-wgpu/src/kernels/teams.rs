@@ -79,6 +79,14 @@ impl Teams {
         Self { size: needed.clamp(self.size, self.lanes), ..self }
     }
 
+    /// For a device whose lanes take turns: the smallest teams that leave no lane idle. Those that
+    /// read along a row still give a lane at most `depth` terms.
+    pub(super) fn shrunk_to_depth(self, depth: usize) -> Self {
+        let needed = if self.together { self.chunk.div_ceil(depth).next_power_of_two() } else { 1 };
+        let filling = self.lanes / self.rows.next_power_of_two();
+        Self { size: needed.max(filling).min(self.size), ..self }
+    }
+
     /// One lane for each row.
     pub(super) fn alone(self) -> Self {
         Self { size: 1, ..self }

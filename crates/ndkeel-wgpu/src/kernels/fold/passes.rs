@@ -360,9 +360,11 @@ impl Planner<'_> {
                 in_parts: false,
             });
         }
+        let few_lanes = lowering.capabilities().few_lanes;
+        let whole = if few_lanes { whole.shrunk_to_depth(DEPTH) } else { whole };
         let room = lowering.capabilities().max_binding / (4 * self.state_words() * rows.len());
         let busy = whole.depth().saturating_mul(whole.groups()) / BUSY_GROUPS;
-        let mut depth = busy.clamp(SHALLOWEST, DEPTH);
+        let mut depth = if few_lanes { DEPTH } else { busy.clamp(SHALLOWEST, DEPTH) };
         if pass.source != Source::Nothing {
             depth = depth.max(whole.depth().div_ceil(room.max(1)));
             // Cutting a row in two is not worth a pass.

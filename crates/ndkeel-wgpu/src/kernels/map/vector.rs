@@ -16,6 +16,8 @@ const QUAD: usize = 16;
 /// A lane takes up to this many runs, which share its reading of the record, as long as the job
 /// still has the workgroups to fill a large GPU.
 const MOST_TURNS: usize = 8;
+/// Those workgroups and runs where lanes take turns, and so each one's start costs in full.
+const ON_FEW_LANES: (usize, usize) = (64, 64);
 
 /// How an operand's elements lie along a lane's run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -69,7 +71,9 @@ pub(super) fn lower(
 
     let mut body = walk.clone();
     body.restep(0, runs, run);
-    let share = LANES * (body.len() / LANES / BUSY_GROUPS).clamp(1, MOST_TURNS);
+    let (groups, most) =
+        if lowering.capabilities().few_lanes { ON_FEW_LANES } else { (BUSY_GROUPS, MOST_TURNS) };
+    let share = LANES * (body.len() / LANES / groups).clamp(1, most);
     let may_part = operands.iter().any(|operand| operand.freedom.parts);
     let flat = lowering.holds("flat runs", body.rank() == 1 && !may_part);
     let kernel = Vectorised { recipe: recipe.clone(), operands: lies, flat };

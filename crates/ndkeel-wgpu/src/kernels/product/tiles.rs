@@ -49,13 +49,12 @@ struct Tiled {
 
 /// The number of the tile to use.
 fn choose(lowering: &Lowering<'_>, sizes: Sizes, dtype: DType) -> usize {
-    let pays = |&number: &usize| dtype.size() <= 4 && sizes.repays(TILES[number].sides);
+    let few_lanes = lowering.capabilities().few_lanes;
+    let pays = |&number: &usize| dtype.size() <= 4 && sizes.repays(TILES[number].sides, few_lanes);
+    // Lanes that take turns gain most from many outputs each.
+    let usual = if few_lanes { [1, 2] } else { [0, LARGE - 1] };
     let fastest = (sizes.is_tuned() && pays(&0)).then(|| lowering.tuner().tile(Tuned::Plain));
-    lowering
-        .tuner()
-        .forced_tile()
-        .or(fastest.into_iter().chain([0, LARGE - 1]).find(pays))
-        .unwrap_or(LARGE)
+    lowering.tuner().forced_tile().or(fastest.into_iter().chain(usual).find(pays)).unwrap_or(LARGE)
 }
 
 pub(super) fn lower(

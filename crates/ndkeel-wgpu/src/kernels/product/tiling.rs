@@ -10,6 +10,8 @@ use crate::wgsl::{Recipe, Shader, Stores, name};
 
 /// A larger tile is worth having only while there are this many, to occupy a large GPU.
 const ENOUGH_TILES: usize = 128;
+/// The same for a device with few lanes.
+const ENOUGH_FOR_FEW: usize = 16;
 /// From this many multiplications, a product is worth the moment that it takes to time the tiles.
 const TUNED: usize = 1 << 29;
 
@@ -41,10 +43,10 @@ impl Sizes {
     }
 
     /// Whether tiles of these sides are mostly full, and enough.
-    pub(super) fn repays(self, sides: [usize; 2]) -> bool {
+    pub(super) fn repays(self, sides: [usize; 2], few_lanes: bool) -> bool {
         4 * self.rows >= 3 * sides[0]
             && 4 * self.columns >= 3 * sides[1]
-            && self.tiles(sides) >= ENOUGH_TILES
+            && self.tiles(sides) >= if few_lanes { ENOUGH_FOR_FEW } else { ENOUGH_TILES }
     }
 
     pub(super) fn is_tuned(self) -> bool {

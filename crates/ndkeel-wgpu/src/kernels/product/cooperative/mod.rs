@@ -47,7 +47,7 @@ pub(super) fn lower(
 ) {
     let (sizes, tuner) = (contraction.sizes(), lowering.tuner());
     let sides = |number: usize| QUARTERS[number].map(|count| 2 * count * matrices.side);
-    let pays = |&number: &usize| sizes.repays(sides(number));
+    let pays = |&number: &usize| sizes.repays(sides(number), lowering.capabilities().few_lanes);
     let fastest = (sizes.is_tuned() && pays(&0)).then(|| tuner.tile(Tuned::Cooperative));
     let natural = tuner.forced_tile().or(fastest.into_iter().chain([0]).find(pays));
     let number = lowering.settle("cooperative tile", natural.unwrap_or(QUARTERS.len() - 1));
