@@ -90,7 +90,7 @@ lines = [f"{name} = MatMul({name}_left, {name}_right)" for name in SIDES]
 lines += [f"x{n + 1} = local.Layer(x{n}, mask, {', '.join(SIDES)}, bias, wide, gain)" for n in range(6)]
 BERT = f"g (float[b, t, 96] x0, float[b, 1, 1, t] mask) => (float[b, t, 96] x6) {{ {' '.join(lines)} }} {LAYER}"
 own = np.random.default_rng(1)
-shapes = {"bias": (96,), "wide": (1152,), "gain": (96,)}
+shapes: dict[str, tuple[int, ...]] = {"bias": (96,), "wide": (1152,), "gain": (96,)}
 for name, (height, width) in SIDES.items():
     shapes |= {f"{name}_left": (height, 2), f"{name}_right": (2, width)}
 factors = {name: own.uniform(-0.2, 0.2, shape).astype(np.float32) for name, shape in shapes.items()}
