@@ -37,7 +37,7 @@ impl Pace {
         let (rounds, turn_seconds, row_seconds) = match (quick, sweep) {
             (false, false) => ([2, 7], 0.02, 2.5),
             (true, false) => ([1, 3], 0.01, 1.0),
-            (_, true) => ([1, 3], 0.001, 0.5),
+            (_, true) => ([1, 3], 0.005, 2.5),
         };
         Self { rounds, turn_seconds, row_seconds }
     }

@@ -69,10 +69,15 @@ fn same_row(a: &Record, b: &Record) -> bool {
     a.name == b.name && a.device == b.device && (a.device == "cpu" || a.hardware == b.hardware)
 }
 
-/// The records of each row but the sweep's, by rising thread count, in the order of the rows.
+/// Whether a row has a summary or a page of its own, and no place in the table.
+fn is_elsewhere(name: &str) -> bool {
+    [SWEEP, "llama/", "onnx/", "python/"].iter().any(|start| name.starts_with(start))
+}
+
+/// The records of each row of the table, by rising thread count, in the order of the rows.
 fn grouped(records: &[Record]) -> Vec<Vec<&Record>> {
     let mut rows = Vec::<Vec<&Record>>::new();
-    for record in records.iter().filter(|record| !record.name.starts_with(SWEEP)) {
+    for record in records.iter().filter(|record| !is_elsewhere(&record.name)) {
         match rows.iter_mut().find(|row| same_row(row[0], record)) {
             Some(row) => row.push(record),
             None => rows.push(vec![record]),
@@ -143,7 +148,7 @@ fn absent(records: &[Record]) -> String {
     let ran = |name: &str| records.iter().any(|it| it.name == name);
     let swept = records.iter().any(|record| record.name.starts_with(SWEEP));
     let rows = crate::rows::all("cpu", true);
-    let names = rows.iter().map(|row| &*row.name).filter(|it| !it.starts_with(SWEEP) && !ran(it));
+    let names = rows.iter().map(|row| &*row.name).filter(|it| !is_elsewhere(it) && !ran(it));
     let names: Vec<_> = names.chain((!swept).then_some("the sweep")).collect();
     if names.is_empty() { String::new() } else { format!("\nNot run: {}.\n", names.join(", ")) }
 }
