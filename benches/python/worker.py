@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from device import DEVICE, VERSION, synchronize
 from spellings import NUMPY, PYTORCH
 from torch.optim.adam import adam
 
@@ -136,8 +137,7 @@ def compiled(row: Row) -> Call:
 
 
 def cuda(row: Row) -> Call:
-    torch.set_float32_matmul_precision("highest")  # No TF32.
-    return generic(row, torch, PYTORCH, device="cuda")
+    return generic(row, torch, PYTORCH, device=DEVICE)
 
 
 def cuda_graph(row: Row) -> Call:
@@ -156,7 +156,7 @@ def cuda_graph(row: Row) -> Call:
 def cuda_copy(row: Row) -> Call:
     """A copy that reads and writes as many bytes as the row's inputs and results have."""
     moved = sum(math.prod(it["shape"]) * np.dtype(it["dtype"]).itemsize for it in row.nodes)
-    source, target = (torch.rand(moved // 8, device="cuda") for _ in range(2))
+    source, target = (torch.rand(moved // 8, device=DEVICE) for _ in range(2))
     return lambda: [target.copy_(source)][:0]
 
 
@@ -197,8 +197,7 @@ def seconds(call: Call, calls: int) -> float:
     start = time.perf_counter()
     for _ in range(calls):
         call()
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
+    synchronize()
     return time.perf_counter() - start
 
 
@@ -217,7 +216,7 @@ def serve() -> None:
                 row = Row(body, payload)
             elif kind == "prepare":
                 calls[body], samples = prepare(PEERS[body], row)
-                reply["version"] = (np if body == "numpy" else torch).__version__
+                reply["version"] = np.__version__ if body == "numpy" else VERSION
             else:
                 reply["seconds"] = seconds(calls[body[0]], body[1])
         except Exception as error:  # noqa: BLE001 - the harness reports it and goes on

@@ -2,6 +2,7 @@
 //! work alike on Linux, macOS and Windows. Each command is one file.
 
 mod bench;
+mod card;
 mod ci;
 mod consumer;
 mod cpu_rules;
@@ -37,6 +38,8 @@ use clap::Parser;
 enum Command {
     /// Time ndkeel beside other libraries, and check that the results agree
     Bench(bench::Options),
+    /// Pack all that a machine with a GPU and no network needs to check and measure it
+    Card,
     /// Run everything that a change must pass
     Ci(ci::Options),
     /// Build and run small projects outside the checkout, from packages and from a git URL
@@ -82,6 +85,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Bench(options) => bench::run(&options),
+        Command::Card => card::run(),
         Command::Ci(options) => ci::run(&options),
         Command::Consumer(options) => consumer::run(&options),
         Command::Features => features::run(),

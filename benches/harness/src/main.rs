@@ -3,6 +3,8 @@
 //! `rows/` says what is measured, `session` sets the sides of one row up and checks that they
 //! agree, `race` times them in turns, and `report/` prints and draws the records.
 
+#[cfg(feature = "gpu")]
+mod card;
 mod ours;
 mod peers;
 mod program;
@@ -63,6 +65,10 @@ struct Options {
     /// Rewrite the table and chart of docs/performance.md from these JSON files, and run nothing
     #[arg(long, num_args = 1.., value_name = "FILE")]
     report: Vec<PathBuf>,
+    /// In the folder that `cargo xtask card` made: run these parts, or all, and write the table
+    #[cfg(feature = "gpu")]
+    #[arg(long, num_args = 0.., value_delimiter = ',', value_name = "PART")]
+    card: Option<Vec<String>>,
     /// What `cargo xtask models` runs
     #[arg(long, hide = true)]
     models: bool,
@@ -97,12 +103,15 @@ impl Options {
     }
 }
 
-/// The root of the repository: the current folder's, or else the one that this was built in.
+/// The card's folder that this program lies in. Or else the root of a repository: the current folder's,
+/// or the one that this was built in.
 fn root() -> &'static Path {
     static ROOT: LazyLock<PathBuf> = LazyLock::new(|| {
         let starts = [env::current_dir().unwrap_or_default(), env!("CARGO_MANIFEST_DIR").into()];
-        let mut folders = starts.iter().flat_map(|start| start.ancestors());
-        folders.find(|it| it.join("benches/harness").is_dir()).unwrap_or(&starts[0]).into()
+        let program = env::current_exe().unwrap_or_default();
+        let above = starts.iter().flat_map(|start| start.ancestors());
+        let mut folders = program.parent().into_iter().chain(above);
+        folders.find(|it| it.join("benches/python").is_dir()).unwrap_or(&starts[0]).into()
     });
     &ROOT
 }
@@ -114,6 +123,10 @@ fn run(options: &Options) -> Result<()> {
     #[cfg(feature = "gpu")]
     if let Some(side) = &options.first_op {
         return rows::first_op::run(side, &options.device);
+    }
+    #[cfg(feature = "gpu")]
+    if let Some(parts) = &options.card {
+        return card::run(parts, &options.device, options.quick);
     }
     if !options.report.is_empty() {
         return report::rewrite(&options.report);

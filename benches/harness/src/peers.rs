@@ -10,10 +10,10 @@ use anyhow::{Context, Result, ensure};
 use crate::root;
 
 /// Names a Python that has PyTorch, NumPy and `python/requirements.txt`.
-const PYTHON_VARIABLE: &str = "NDKEEL_BENCH_PYTHON";
+pub(crate) const PYTHON_VARIABLE: &str = "NDKEEL_BENCH_PYTHON";
 
 /// Names a folder with the Rust peers' programs, already built.
-const BUILT_VARIABLE: &str = "NDKEEL_BENCH_PEERS";
+pub(crate) const BUILT_VARIABLE: &str = "NDKEEL_BENCH_PEERS";
 
 const THREAD_VARIABLES: [&str; 4] =
     ["RAYON_NUM_THREADS", "OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"];

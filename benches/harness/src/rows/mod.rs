@@ -9,7 +9,7 @@ mod batches;
 #[cfg(feature = "gpu")]
 pub(crate) mod first_op;
 #[cfg(feature = "gpu")]
-mod gpu;
+pub(crate) mod gpu;
 mod imported;
 mod kernels;
 mod language;
@@ -85,7 +85,7 @@ pub(crate) fn all(device: &str, quick: bool) -> Vec<Row> {
     let mut rows = Rows::default();
     if device != "cpu" {
         #[cfg(feature = "gpu")]
-        gpu::add(&mut rows, if quick { 4 } else { 1 });
+        gpu::add(&mut rows, quick);
         return rows.0;
     }
     training::add(&mut rows);

@@ -5,7 +5,7 @@
 
 #[allow(dead_code, reason = "only a checkpoint needs its names")]
 #[path = "../../../../crates/ndkeel-examples/src/bin/train/gpt.rs"]
-mod gpt;
+pub(super) mod gpt;
 
 use std::process::Command;
 use std::{env, fs, io};

@@ -18,7 +18,7 @@ use crate::work::{Mode, Work, args};
 use crate::{peers, program, root};
 
 /// Names a folder with the example programs and `ndkeel`, already built.
-const PROGRAMS_VARIABLE: &str = "NDKEEL_BENCH_PROGRAMS";
+pub(crate) const PROGRAMS_VARIABLE: &str = "NDKEEL_BENCH_PROGRAMS";
 
 const MODELS: [(&str, Targets); 3] = [
     ("embed", &[("onnxruntime", 1.2), ("pytorch", 1.2), ("candle", 1.2)]),
