@@ -270,6 +270,7 @@ def test_functions_built_of_ops_agree_with_numpy_on_each_device(device):
         lambda xp, x: xp.diff(x, n=2, prepend=x[:, :1]),
         lambda xp, x: xp.cumulative_prod(x, axis=1, include_initial=True),
         lambda xp, x: xp.nonzero(x > 1),
+        lambda xp, x: xp.signbit(xp.sign(x[0] * -0.0)),
         lambda xp, x: xp.einsum("ij,kj", x, x),
         lambda xp, x: xp.astype(x[0], xp.int8) ** xp.astype(x[0], xp.int8),
     ]

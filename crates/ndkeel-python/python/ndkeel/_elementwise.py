@@ -1,11 +1,11 @@
-"""The standard's elementwise functions that are not ops of the catalogue."""
+"""The standard's elementwise functions that are not ops of the catalogue as they are."""
 
 from ._creation import as_array, asarray, cast, zeros_like
 from ._dtypes import BY_NAME, default_float, finfo, iinfo
 from ._native import Array, call, reinterpret
 from ._promotion import apply, common
 
-__all__ = ["clip", "conj", "imag", "nextafter", "positive", "real"]
+__all__ = ["clip", "conj", "imag", "nextafter", "positive", "real", "sign"]
 
 
 def positive(x: Array, /) -> Array:
@@ -26,6 +26,12 @@ def imag(x: Array, /) -> Array:
 def conj(x: Array, /) -> Array:
     """The complex conjugate, which is a copy."""
     return positive(x)
+
+
+def sign(x: Array, /) -> Array:
+    """-1, 0 or 1, or NaN for NaN."""
+    # The op keeps the sign of a zero, and the standard does not.
+    return apply("sign", (x,)) + 0
 
 
 def clip(x: Array, /, min: Array | float | None = None, max: Array | float | None = None) -> Array:

@@ -21,9 +21,6 @@ def abs(x: Array | float, /) -> Array:
 def negative(x: Array | float, /) -> Array:
     """`-x`."""
 
-def sign(x: Array | float, /) -> Array:
-    """−1, 0 or 1, or NaN for NaN."""
-
 def square(x: Array | float, /) -> Array:
     """`x · x`."""
 
