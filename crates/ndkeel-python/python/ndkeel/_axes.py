@@ -28,7 +28,7 @@ def as_tuple(items: Any) -> tuple[Any, ...]:
     """An integer, or a sequence of them, from any library."""
     if type(items) is int:
         return (items,)
-    many = items if isinstance(items, (tuple, list, range)) or getattr(items, "ndim", 0) else (items,)
+    many = items if isinstance(items, (tuple, list, range)) or getattr(items, "ndim", 0) > 0 else (items,)
     return tuple([it if isinstance(it, Extent) else operator.index(it) for it in many])
 
 
