@@ -34,7 +34,7 @@ const PARTS: [(&str, Part); 8] = [
     ("memory", Part::Rows("add/,exp/,tanh/,sum/,max/,_norm/")),
     ("products", Part::Rows("matmul/,matvec/")),
     ("generate", Part::Rows("generate/")),
-    ("models", Part::Rows("onnx/,training/")),
+    ("models", Part::Rows("minilm/,resnet50/,training/")),
 ];
 
 fn succeeds(command: &mut Command) -> bool {

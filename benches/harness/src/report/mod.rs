@@ -92,9 +92,13 @@ fn grouped(records: &[Record]) -> Vec<Vec<&Record>> {
 
 fn table(rows: &[Vec<&Record>]) -> String {
     let counts: BTreeSet<_> = rows.iter().flatten().map(|record| record.threads).collect();
-    let missing = rows.iter().filter(|row| !row.iter().all(|record| record.holds())).count();
-    let (all, met) = (rows.len(), rows.len() - missing);
-    let mut text = format!("\n{met} of {all} rows meet their targets.\n\n| Row | Target |");
+    let judged = || rows.iter().filter(|row| row.iter().any(|record| record.is_judged()));
+    let met = judged().filter(|row| row.iter().all(|record| record.holds())).count();
+    let mut text = format!("\n{met} of {} rows meet their targets.", judged().count());
+    if let others @ 1.. = rows.len() - judged().count() {
+        text += &format!(" {others} more ran beside no peer with a target.");
+    }
+    text += "\n\n| Row | Target |";
     for &count in &counts {
         text += &match count {
             _ if rows[0][0].device != "cpu" => " Time | Ratios |".into(),

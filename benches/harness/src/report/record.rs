@@ -101,6 +101,11 @@ impl Record {
         fast && self.memory_ratios().all(Ratio::holds)
     }
 
+    /// Whether any peer that it has a target against was run.
+    pub(super) fn is_judged(&self) -> bool {
+        self.ratios().chain(self.copy_ratio()).any(|ratio| ratio.target > 0.0)
+    }
+
     fn ratio<'a>(&self, peer: &'a str, seconds: f64) -> Ratio<'a> {
         let target = self.targets.get(peer).copied().unwrap_or_default();
         Ratio { peer, value: seconds / self.ours_seconds, target }

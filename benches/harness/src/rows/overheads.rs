@@ -47,7 +47,7 @@ pub(super) fn add(rows: &mut Rows) {
             let (plans, mut seconds) = (calls.div_ceil(RECORDED as u64), 0.0);
             for _ in 0..plans {
                 let mut recorded = None;
-                seconds += timed(|| Ok(recorded = Some(record()?)))?;
+                seconds += timed(|| Ok(record().map(|plan| recorded = Some(plan))?))?;
             }
             Ok(seconds * calls as f64 / (plans as usize * RECORDED) as f64)
         };
@@ -86,7 +86,7 @@ pub(super) fn add(rows: &mut Rows) {
 fn eager(name: &str, rt: &Runtime, call: Call) -> Result<Side<'static>> {
     let (a, b, row) =
         (rt.ones([8, LEN / 8], F32)?, rt.ones([8, LEN / 8], F32)?, rt.ones([LEN / 8], F32)?);
-    Ok(Side::function(name, move || Ok(drop(black_box(call(&a, &b, &row)?)))))
+    Ok(Side::function(name, move || Ok(call(&a, &b, &row).map(black_box).map(drop)?)))
 }
 
 /// The same addition, collected into a new vector.

@@ -25,7 +25,7 @@ pub(super) fn add(rows: &mut Rows, quick: bool) {
     let batches: [(_, Targets); 2] = [(1, &[(PEER, 3.0)]), (large, &[(PEER, 1.0)])];
     for (batch, targets) in batches {
         for (name, side) in [("minilm", tokens), ("resnet50", pixels)] {
-            rows.custom(format!("onnx/{name}/{batch}x{side}"), targets, move |it, _| {
+            rows.custom(format!("{name}/{batch}x{side}"), targets, move |it, _| {
                 imported(it, name, [batch, side])
             });
         }
