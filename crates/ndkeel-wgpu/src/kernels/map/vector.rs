@@ -17,7 +17,7 @@ const QUAD: usize = 16;
 /// still has the workgroups to fill a large GPU.
 const MOST_TURNS: usize = 8;
 /// Those workgroups and runs where lanes take turns, and so each one's start costs in full.
-const ON_FEW_LANES: (usize, usize) = (64, 64);
+const ON_FEW_LANES: (usize, usize) = (64, 16);
 
 /// How an operand's elements lie along a lane's run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
