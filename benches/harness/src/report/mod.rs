@@ -163,7 +163,8 @@ fn setting(records: &[Record]) -> String {
     let library = |peer: &str| peer.split('-').next().unwrap_or_default().to_owned();
     let versions: BTreeSet<_> = versions.map(|it| format!("{} {}", library(it.0), it.1)).collect();
     let (hardware, versions) = (Vec::from_iter(hardware), Vec::from_iter(versions));
-    format!("\nHardware: {}.\n\nPeers: {}.\n\n", hardware.join("; "), versions.join(", "))
+    let peers = if versions.is_empty() { "none".into() } else { versions.join(", ") };
+    format!("\nHardware: {}.\n\nPeers: {peers}.\n\n", hardware.join("; "))
 }
 
 /// The sweep in a few lines of Markdown, with its worst cases, or nothing if it did not run.
