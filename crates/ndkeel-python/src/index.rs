@@ -1,12 +1,13 @@
 //! Indexing by integers, slices, `...` and `None`, which gives a view. Arrays and lists as indices go
 //! to `_indexing.py`.
 
+use std::sync::OnceLock;
+
 use ndkeel::{Dim, Result, Tensor};
 use ndkeel_core::{ensure, error};
 use pyo3::exceptions::PyOverflowError;
-use pyo3::intern;
 use pyo3::prelude::*;
-use pyo3::types::{PyEllipsis, PyInt, PySlice, PyTuple};
+use pyo3::types::{PyEllipsis, PyInt, PySlice, PyString, PyTuple};
 use smallvec::SmallVec;
 
 use crate::array::Array;
@@ -42,15 +43,19 @@ fn index(item: &Bound<'_, PyAny>) -> PyResult<Option<Index>> {
     Ok(if item.is_exact_instance_of::<PyInt>() || item.is_exact_instance_of::<Extent>() {
         Some(Index::At(position(item)?))
     } else if item.is_exact_instance_of::<PySlice>() {
+        // Not `intern!`: see `watch_forks`.
+        static NAMES: OnceLock<[Py<PyString>; 3]> = OnceLock::new();
+        let intern = |name| PyString::intern(py, name).unbind();
+        let [start, stop, step] = NAMES.get_or_init(|| ["start", "stop", "step"].map(intern));
         let part = |name| {
             let part = item.getattr(name)?;
             if part.is_none() { Ok(None) } else { position(&part).map(Some) }
         };
-        let step = match part(intern!(py, "step"))? {
+        let step = match part(step)? {
             Some(step) => Size(step).into_pyobject(py)?.extract()?,
             None => 1,
         };
-        Some(Index::Slice(part(intern!(py, "start"))?, part(intern!(py, "stop"))?, step))
+        Some(Index::Slice(part(start)?, part(stop)?, step))
     } else if item.is_none() {
         Some(Index::NewAxis)
     } else {

@@ -25,7 +25,7 @@ use pyo3::prelude::*;
 
 /// A function of the package's Python half.
 fn python<'py>(py: Python<'py>, module: &str, name: &str) -> PyResult<Bound<'py, PyAny>> {
-    let loaded = py.import(pyo3::intern!(py, "ndkeel"))?;
+    let loaded = py.import("ndkeel")?;
     loaded.getattr(module)?.getattr(name)
 }
 
@@ -59,7 +59,7 @@ mod _native {
 
     #[pymodule_init]
     fn init(module: &Bound<'_, PyModule>) -> PyResult<()> {
-        crate::work::watch_forks();
+        crate::work::watch_forks(module.py())?;
         module.add("version", env!("CARGO_PKG_VERSION"))
     }
 }

@@ -1,7 +1,6 @@
 //! The arrays in nested tuples, lists and dicts: the arguments and results of a transformed function.
 
 use pyo3::exceptions::PyValueError;
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyFloat, PyInt, PyList, PyString, PyTuple, PyType};
 
@@ -38,7 +37,7 @@ fn node<'a, 'py>(tree: &'a Bound<'py, PyAny>, depth: usize) -> PyResult<Node<'a,
         || tree.is_instance_of::<PyFloat>()
         || tree.is_instance_of::<PyString>()
         || tree.is_instance_of::<PyType>()
-        || !tree.hasattr(intern!(py, "__dlpack__"))?
+        || !tree.hasattr("__dlpack__")?
     {
         Node::Other
     } else {
@@ -147,14 +146,14 @@ fn replace<'py>(
                 Ok(list.into_any())
             } else if tree.is_exact_instance_of::<PyTuple>() {
                 Ok(list.to_tuple().into_any())
-            } else if tree.hasattr(intern!(py, "_make"))? {
-                tree.call_method1(intern!(py, "_make"), (list,))
+            } else if tree.hasattr("_make")? {
+                tree.call_method1("_make", (list,))
             } else {
                 tree.get_type().call1((list,))
             }
         }
         Node::Dict(dict) => {
-            let copy = dict.call_method0(intern!(py, "copy"))?;
+            let copy = dict.call_method0("copy")?;
             for (key, value) in dict.copy()? {
                 copy.set_item(key, replace(&value, items, depth + 1)?)?;
             }

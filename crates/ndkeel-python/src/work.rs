@@ -102,7 +102,12 @@ pub(crate) fn has_lost_driver() -> bool {
     LOST_DRIVER.load(Relaxed)
 }
 
-pub(crate) fn watch_forks() {
+/// PyO3 fills a lazy static, as of `intern!`, without the GIL. A child that is forked meanwhile would
+/// wait for it for ever. So this crate has none that outlasts the import, and fills PyO3's own here.
+pub(crate) fn watch_forks(py: Python<'_>) -> PyResult<()> {
+    let class = py.get_type::<pyo3::panic::PanicException>();
+    class.name().and(class.qualname())?;
+    let _ = pyo3::types::PyList::empty(py).try_iter()?.size_hint();
     #[cfg(unix)]
     {
         extern "C" fn before() {
@@ -120,6 +125,7 @@ pub(crate) fn watch_forks() {
         // SAFETY: the handlers take no lock, and Python never unloads a module.
         unsafe { libc::pthread_atfork(Some(before), None, Some(in_child)) };
     }
+    Ok(())
 }
 
 /// Panics, so that a test can see what becomes of that.
