@@ -36,10 +36,13 @@ pub mod definition {
     pub use crate::blocks::{Base, Definition, Factor, Field, Integers, Levels};
 }
 pub use device::{DeviceId, Engine};
-pub use dim::{Dim, Guard, Point, Symbol};
+pub use dim::{Dim, Symbol};
+#[doc(hidden)]
+pub use dim::{Guard, Point};
 pub use dtype::{DType, DTypeSet};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
+#[doc(hidden)]
 pub use extent::{Extent, Whole};
 pub use half::{bf16, f16};
 pub use layout::Layout;

@@ -144,6 +144,7 @@ impl TensorFile {
     }
 
     /// Moves the [`properties`](Self::properties) out. A vocabulary among them takes many megabytes.
+    #[doc(hidden)]
     pub fn take_properties(&mut self) -> Option<Map<String, Value>> {
         match &mut self.parts.first_mut()?.index {
             Index::Gguf(header) => Some(std::mem::take(&mut header.properties)),

@@ -41,7 +41,9 @@ pub use block::{Block, HostView, HostViewMut, Watcher};
 pub use borrow::{Access, Borrow, BorrowSet};
 pub use context::{Charge, Context, Stream};
 pub use generator::{Generator, GeneratorState};
-pub use host::{HostAllocator, Pages};
+pub use host::HostAllocator;
+#[doc(hidden)]
+pub use host::Pages;
 pub use pool::Stats;
 pub use slots::Slots;
 pub use workspace::{Overflow, Workspace, WorkspaceStats};

@@ -143,6 +143,7 @@ impl Batch {
 
     /// What [`profile`](Self::profile) adds up: each job's op, its position among the graph's jobs
     /// (for a fused chain, that of its last op), and its time.
+    #[doc(hidden)]
     pub fn time_jobs(&mut self) -> Result<Vec<(Op, usize, Duration)>> {
         self.update()?;
         let Self { executor, schedule, routes, .. } = self;

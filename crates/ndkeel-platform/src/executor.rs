@@ -100,6 +100,7 @@ impl Executor {
 
     /// [`call`](Self::call) with no arguments, if its kernel has been kept and nothing fails.
     #[inline(always)]
+    #[doc(hidden)]
     pub fn repeat(&self, op: Op, inputs: &[Input<'_>]) -> Option<(Block, DType, Arc<Layout>)> {
         self.key(op, inputs, Args::NONE)?.find(|cache::Entry { dtype, layout, kernel, .. }| {
             let (kernel, context) = (kernel.as_mut()?, inputs.first()?.block.context());
@@ -112,6 +113,7 @@ impl Executor {
     }
 
     /// Runs an op into a new block, and gives that with its dtype and layout.
+    #[doc(hidden)]
     pub fn call(
         &self,
         op: Op,
@@ -138,6 +140,7 @@ impl Executor {
     }
 
     /// Runs an op into arrays that exist.
+    #[doc(hidden)]
     pub fn call_into(
         &self,
         op: Op,

@@ -44,6 +44,7 @@ mod stage;
 
 pub use backend::{Backend, Commands, Program, Verdict};
 pub use batch::Batch;
+#[doc(hidden)]
 pub use cache::{Borrowed, Input, Lowered};
 pub use custom::CustomOp;
 pub use executor::Executor;

@@ -79,6 +79,7 @@ impl<'a> Stage<'a> {
 
     /// Shows `visit` the kernel that the backend has [lowered](crate::Backend::lower) for calls like
     /// the `n`-th job, if this thread's eager calls or plans make such calls repeatedly.
+    #[doc(hidden)]
     pub fn cached<T>(self, n: usize, visit: impl FnOnce(&dyn Lowered) -> Option<T>) -> Option<T> {
         let (job, mut layouts) = (self.job(n), self.schedule.layouts(self.start + n)?);
         let (dtype, result) = (job.output().dtype(), layouts.next()?);

@@ -45,6 +45,7 @@ mod schedule;
 pub use array::Array;
 pub use chain::{Chain, Step};
 pub use graph::{Graph, Node, Surface, Value};
+#[doc(hidden)]
 pub use hazards::Hazards;
 pub use job::{Call, CustomRules, Job};
 pub use plan::Planner;

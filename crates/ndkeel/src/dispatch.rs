@@ -23,6 +23,7 @@ impl Runtime {
     }
 
     /// Like [`apply`](Self::apply), but writes the result into `out`.
+    #[doc(hidden)]
     pub fn apply_into(
         &self,
         out: &Tensor,

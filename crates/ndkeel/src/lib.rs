@@ -45,7 +45,9 @@ mod word2vec;
 
 pub use builder::Builder;
 pub use by_name::Value;
-pub use composed::{Composed, Filter, Interpolation, Padding, Sampling, Sliding};
+#[doc(hidden)]
+pub use composed::Sampling;
+pub use composed::{Composed, Filter, Interpolation, Padding, Sliding};
 pub use ndkeel_core::{
     BlockFormat, DType, DeviceId, Dim, Dims, Element, Engine, Error, ErrorKind, Layout, Result,
     Scalar, Shape, SignedSizes, Sizes, bf16, f16,

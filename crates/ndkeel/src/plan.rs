@@ -94,6 +94,7 @@ impl Plan {
 
     /// What [`profile`](Self::profile) adds up: each job's op, its position among the recorded jobs
     /// (for a fused chain, that of its last op), and its time.
+    #[doc(hidden)]
     pub fn time_jobs(&self) -> Result<Vec<(Op, usize, Duration)>> {
         self.run("profiling a plan", Batch::time_jobs)
     }

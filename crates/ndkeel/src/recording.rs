@@ -114,6 +114,7 @@ impl Runtime {
 
     /// Lends the recording that the calling thread is making on this runtime, for a transform of what
     /// it has so far. `edit` may make no op on a tensor.
+    #[doc(hidden)]
     pub fn with_recording<T>(&self, edit: impl FnOnce(&mut Recording) -> Result<T>) -> Result<T> {
         ensure!(is_on(), Recording, "no plan is being recorded");
         with(self, edit)

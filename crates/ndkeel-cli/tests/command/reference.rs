@@ -80,7 +80,7 @@ fn read_methods(path: &Path, receiver: &str, methods: &mut HashMap<String, Strin
             continue;
         }
         let head = head.trim_end_matches(" -> Result<Tensor>").replace("<E>", "");
-        let head = head.replace("crate::", "").replace("ndkeel_core::", "");
+        let head = head.replace("crate::", "");
         let name = head.split(['(', '<']).next().unwrap().to_owned();
         let call = match head.split_once("&self") {
             Some((name, rest)) => format!("{receiver}.{name}{}", rest.trim_start_matches(", ")),

@@ -38,6 +38,7 @@ impl Context {
 
     /// As [`adopt_read_only`](Self::adopt_read_only), for bytes that need not stay in memory once a
     /// kernel has packed them, or a device has copied them.
+    #[doc(hidden)]
     pub fn adopt_pages(&self, owner: impl Pages) -> Result<Block> {
         let owner = Arc::new(owner);
         let block = self.adopt_shared(owner.clone(), Some(owner.clone()))?;
@@ -112,6 +113,7 @@ impl Context {
 impl Block {
     /// Says that some bytes will not be read soon, as they have been packed. If they are
     /// [pages](Context::adopt_pages), they leave the process's memory until they are.
+    #[doc(hidden)]
     pub fn release_pages(&self, bytes: Range<usize>) {
         for segment in self.storage().clip(self.offset() + bytes.start, bytes.len()) {
             let host = segment.slab().downcast_ref::<HostSlab>();

@@ -16,6 +16,7 @@ mod traits;
 pub(crate) use table::ENTRIES;
 pub use table::Formula;
 #[doc(hidden)]
+#[doc(hidden)]
 pub use term::{Argument, Term, Tracer};
 #[doc(hidden)]
 pub use traits::{Body, Float, Int, Mask, Number, Visitor};

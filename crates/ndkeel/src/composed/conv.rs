@@ -16,6 +16,7 @@ impl Tensor {
     /// What each window over `[n, c, ...]` meets, as `[n, ..., taps · c]`, with `fill` as the padding.
     /// A convolution is the product of these with its filters.
     #[doc(alias = "im2col", alias = "unfold")]
+    #[doc(hidden)]
     pub fn patches(
         &self,
         kernel: &[usize],

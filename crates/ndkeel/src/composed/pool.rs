@@ -56,6 +56,7 @@ impl Tensor {
     }
 
     /// The norm of order `p` of each window of `[n, c, ...]`, over one to three axes.
+    #[doc(hidden)]
     pub fn lp_pool(&self, kernel: &[usize], sliding: &Sliding, p: f64) -> Result<Self> {
         ensure!(p > 0.0, Argument, "the order must be above zero, not {p}");
         let axes = sliding.axes(self, kernel)?;

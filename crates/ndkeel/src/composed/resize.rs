@@ -80,6 +80,7 @@ impl Filter {
     }
 
     /// Gives what lies past the edge no weight.
+    #[doc(hidden)]
     pub fn exclude_outside(self, exclude_outside: bool) -> Self {
         Self { exclude_outside, ..self }
     }
@@ -105,6 +106,7 @@ impl Tensor {
     }
 
     /// The values at evenly spaced places along one axis.
+    #[doc(hidden)]
     pub fn resample(&self, axis: i64, sampling: &Sampling, filter: Filter) -> Result<Self> {
         let (rt, at) = (self.runtime(), resolve_axis(axis, self.rank())?);
         let (Sampling { len, step, start, unit }, last) = (sampling, self.extent(axis)? - 1);

@@ -1,6 +1,6 @@
 //! The typed methods of the ops that are neither elementwise nor views.
 
-use ndkeel_core::{Result, error};
+use ndkeel_core::{DType, Result, error};
 use ndkeel_ops::{Args, ArgsBuf, Op};
 use smallvec::SmallVec;
 
@@ -238,7 +238,13 @@ ops! {
 
     /// `(x - zero) @ (weight - weight_zero).T` of int8 or uint8, summed exactly in int32 and given as
     /// that or float32. `zero` is 0-d, and `weight_zero` is `[out]`.
-    pub fn integer_linear(&self, weight: &Tensor, zero: &Tensor, weight_zero: &Tensor, dtype: ndkeel_core::DType) -> Result<Tensor> {
+    pub fn integer_linear(
+        &self,
+        weight: &Tensor,
+        zero: &Tensor,
+        weight_zero: &Tensor,
+        dtype: DType,
+    ) -> Result<Tensor> {
         let inputs = [self.this().input(), weight.input(), zero.input(), weight_zero.input()];
         self.run(Op::INTEGER_LINEAR, &inputs, ArgsBuf::new().index(dtype.code()).args())
     }
