@@ -48,6 +48,7 @@ const MULTIPLYING: f32 = 0.1;
 const UNLIFTED: i32 = -1;
 
 type Run = [u32; RUN / 4];
+type Finish = fn(&[i32], &[i32], [i32; 2], &mut [i32]);
 
 /// Some rows of activations, each a whole number of runs.
 struct Rows<'a> {
@@ -68,7 +69,7 @@ struct Loops {
     lifts: bool,
     prepare: fn(&[u8], u8, &mut Rows<'_>, usize),
     multiply: fn(&[u8], &Rows<'_>, usize, i32, &mut [i32]),
-    finish: fn(&[i32], &[i32], [i32; 2], &mut [i32]),
+    finish: Finish,
 }
 
 #[derive(Clone, Copy)]
