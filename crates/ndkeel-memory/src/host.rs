@@ -83,7 +83,7 @@ impl HostSlab {
 }
 
 /// The allocator of [`Context::host`](crate::Context::host). Wrap it to count or refuse
-/// allocations. It is also the host's [`Stream`], on which nothing is ever pending.
+/// allocations. It is also the host's [`Stream`](crate::Stream), on which nothing is ever pending.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
 pub struct HostAllocator;
