@@ -82,7 +82,7 @@ def detr(path: Path) -> Inputs:
     import transformers
 
     # The checkpoint names a backbone from timm. This is the same network, with random weights.
-    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    backbone = transformers.ResNetConfig.from_dict({"out_features": ["stage4"]})
     model = transformers.DetrForObjectDetection(transformers.DetrConfig(backbone_config=backbone))
     inputs, axes = {"x": normal(1, 3, 480, 640)}, {"x": {0: "batch", 2: "height", 3: "width"}}
     return export(path, model, lambda x: model(x, return_dict=False)[:2], inputs, axes)
@@ -104,7 +104,8 @@ def whisper_decoder(path: Path) -> Inputs:
         axes[f"past{n}"] = {0: "batch", 2: "past"} if n < 8 else {0: "batch"}
 
     def forward(ids: Any, audio: Any, *past: Any) -> Any:
-        own, cross = DynamicCache(), DynamicCache()
+        own: Any = DynamicCache()
+        cross = DynamicCache()
         for layer in range(4):
             own.update(*past[2 * layer : 2 * layer + 2], layer)
             cross.update(*past[8 + 2 * layer : 10 + 2 * layer], layer)

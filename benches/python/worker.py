@@ -114,7 +114,7 @@ def optimiser(row: Row, **kind: bool) -> Call:
     params, gradients, means, squares = (inputs[n::4] for n in range(4))
     steps = [torch.zeros(()) for _ in params]
     results = [array for group in zip(params, means, squares) for array in group]
-    settings = {"amsgrad": False, "maximize": False, "weight_decay": 0.0, **ADAM, **kind}
+    settings: dict[str, Any] = {"amsgrad": False, "maximize": False, "weight_decay": 0.0, **ADAM, **kind}
 
     def call() -> list[Any]:
         adam(params, gradients, means, squares, [], steps, **settings)
@@ -129,7 +129,7 @@ def compiled(row: Row) -> Call:
     row.reuse = False  # It plans its own memory, and fuses less across `out=`.
     torch.compiler.reset()
     torch.compiler.set_stance("default")
-    options = {"cpp_wrapper": True, "size_asserts": False}
+    options: dict[str, Any] = {"cpp_wrapper": True, "size_asserts": False}
     call = torch.compile(generic(row, torch, PYTORCH), fullgraph=True, dynamic=False, options=options)
     call()
     torch.compiler.set_stance(skip_guard_eval_unsafe=True)

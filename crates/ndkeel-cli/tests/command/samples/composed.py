@@ -42,7 +42,7 @@ ANSWERS = {
     "conv_transpose2d(image, w2, stride=2, dilation=2)": f.conv_transpose2d(image, w2, stride=2, dilation=2),
     "conv_transpose3d(volume, w3, stride=2, padding=1)": f.conv_transpose3d(volume, w3, None, 2, 1),
     "max_pool(volume, 2, 2, 1, ceil_mode=True)": f.max_pool3d(volume, 2, 2, 1, ceil_mode=True),
-    "max_pool_indices(image, 3, 2, 1, 2)": f.max_pool2d_with_indices(image, 3, 2, 1, 2)[1],
+    "max_pool_indices(image, 3, 2, 1, 2)": f.max_pool2d_with_indices(image, [3, 3], [2, 2], [1, 1], [2, 2])[1],
     "avg_pool(line, 4, 3, 1, True, False)": f.avg_pool1d(line, 4, 3, 1, True, False),
     "avg_pool(image, 2, 2, 0, True)": f.avg_pool2d(image, 2, 2, 0, True),
     "resize(image, [10, 4])": f.interpolate(image, (10, 4)),
@@ -63,4 +63,4 @@ ANSWERS = {
     "gru(line, h, narrow(wi, 0, 0, 6), narrow(wh, 0, 0, 6))": recurrent(torch.nn.GRU(9, 2, bias=False), h[None], 6),
     "nonzero(relu(w1))": w1.relu().nonzero(),
 }
-np.savez_compressed("composed.npz", **{k: v.contiguous().numpy() for k, v in (x | ANSWERS).items()})
+np.savez_compressed("composed.npz", allow_pickle=False, **{k: v.contiguous().numpy() for k, v in (x | ANSWERS).items()})

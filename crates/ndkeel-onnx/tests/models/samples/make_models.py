@@ -97,7 +97,7 @@ factors = {name: own.uniform(-0.2, 0.2, shape).astype(np.float32) for name, shap
 factors["gain"] += 1
 sizes = [(2, 12), (1, 1), (1, 7), (2, 5)]
 inputs = [[own.standard_normal(it, np.float32) for it in [(b, t, 96), (b, 1, 1, t)]] for b, t in sizes]
-sample("bert", parse(BERT, **factors), inputs)
+sample("bert", parse(BERT, 17, **factors), inputs)
 
 DECODER = """g (float[1, 2, 4] new, float[1, past, 4] past, float[1, 1, total] mask)
   => (float[1, 2, 4] y, float[1, ?, 4] present) {
