@@ -168,6 +168,12 @@ weights |= {"step": np.array(0.02, np.float32), "steps": normal(9) ** 2}
 pairs = [(normal(t, 64), octets(np.uint8, 1, 3, t, 5)) for t in [8, 3]]
 sample("quantised", parse(QUANTISED, **weights), pairs)
 
+# The manual's samples run this one.
+CLASSIFIER = """g (float[n, 3, h, w] pixel_values) => (float[n, 5] logits) {
+  means = GlobalAveragePool(pixel_values)  rows = Flatten(means)  logits = MatMul(rows, head)
+}"""
+onnx.save(parse(CLASSIFIER, head=np.eye(3, 5, dtype=np.float32)), "classifier.onnx")
+
 ADD = "g (float[n, 2] x) => (float[n, 2] y) { y = Add(x, w) }"
 onnx.save(parse(ADD, w=np.array([1, 2], np.float32)), "add.onnx")
 for name, location in [("external", "weights.bin"), ("escaping", "../weights.bin")]:
