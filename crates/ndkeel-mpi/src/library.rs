@@ -119,6 +119,10 @@ impl Mpi {
     }
 
     fn exchange(&self, name: &str, own: &[u8], each: usize) -> Result<Vec<u8>> {
+        // An empty slice of bytes has the address 1, which is Open MPI's `MPI_IN_PLACE`.
+        if each == 0 {
+            return Ok(Vec::new());
+        }
         let (count, mut all) = (count(each)?, vec![0; each * self.size]);
         // SAFETY: both calls have that signature, and read and write no more than those buffers hold.
         let code = unsafe {
